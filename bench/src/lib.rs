@@ -1,0 +1,1 @@
+//! Workloads, run beside the peers.

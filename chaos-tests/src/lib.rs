@@ -1,0 +1,1 @@
+//! Real processes, injected faults and a history checker.

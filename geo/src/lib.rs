@@ -1,0 +1,1 @@
+//! Points, distances, areas, grids and the in-memory index.

@@ -1,0 +1,1 @@
+//! Reaches each shard's leader over the network, for routers and nodes.

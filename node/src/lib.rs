@@ -1,0 +1,1 @@
+//! Shard state machines, Raft groups, storage and placement.

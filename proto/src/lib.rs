@@ -1,0 +1,1 @@
+//! The data model and the messages that cross a process boundary.

@@ -1,0 +1,1 @@
+//! Scatter-gather over shards, behind gRPC, RESP and HTTP.
