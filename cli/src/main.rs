@@ -1,1 +1,66 @@
-fn main() {}
+//! The `nearby` binary: the servers, and the commands that talk to them.
+//!
+//! Results go to standard output and everything else to standard error. The exit status is 0 on
+//! success, 1 when a command fails and 2 when its arguments are wrong.
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Exact nearby search over objects that move, sharded and replicated.
+#[derive(Parser)]
+#[command(name = "nearby", version)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command_line(), "nearby", &mut script);
+                Ok(std::io::stdout().write_all(&script)?)
+            }
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::from_arg_matches(&command_line().get_matches());
+    match command.unwrap_or_else(|error| error.exit()).run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn command_line() -> clap::Command {
+    with_variables(Command::command())
+}
+
+/// Gives every flag its variable: `--data-dir` is also `NEARBY_DATA_DIR`.
+fn with_variables(command: clap::Command) -> clap::Command {
+    let with_variable = |flag: Arg| {
+        let Some(long) = flag.get_long() else {
+            return flag;
+        };
+        let name = format!("NEARBY_{}", long.to_uppercase().replace('-', "_"));
+        // A value may be a secret, which `--help` must not show.
+        let flag = flag.env(&*name.leak()).hide_env_values(true);
+        match flag.get_action() {
+            ArgAction::SetTrue => flag.value_parser(BoolishValueParser::new()),
+            _ => flag,
+        }
+    };
+    command
+        .mut_args(with_variable)
+        .mut_subcommands(with_variables)
+}
