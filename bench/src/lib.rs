@@ -1,1 +1,3 @@
 //! Workloads, run beside the peers.
+
+pub mod fleet;

@@ -166,7 +166,7 @@ impl Origin {
 
     /// Every factor of the formula at its smallest.
     #[inline(always)]
-    fn least(&self, bounds: &Bounds) -> f64 {
+    pub fn least(&self, bounds: &Bounds) -> f64 {
         let Point { lat, lon } = self.point;
         self.combine(
             bounds.lat_gap_min(lat),

@@ -1,0 +1,232 @@
+//! The positions of one collection, searchable by distance and by area.
+//!
+//! Objects are known only by *slot*: a small number that the caller allocates and reuses. Every
+//! answer is the one that a scan with [`Area::contains`] and [`Earth::distance_m`] would give.
+
+mod blocks;
+mod kernels;
+mod quad;
+mod ranking;
+mod search;
+mod tree;
+
+use std::{cmp::Ordering, fmt, ops::ControlFlow};
+
+use self::{ranking::Ranking, tree::Tree};
+use crate::{Area, Cell, Earth, Grid, Point};
+
+/// Up to this many objects are a plain list, which is smaller than a tree and as fast.
+const FEW_MAX: usize = 32;
+
+#[derive(Clone, Default)]
+pub struct Index(Layout);
+
+#[derive(Clone)]
+enum Layout {
+    Few(Vec<(u32, Point)>),
+    Many(Box<Tree>),
+}
+
+impl Default for Layout {
+    fn default() -> Layout {
+        Layout::Few(Vec::new())
+    }
+}
+
+/// What [`Index::nearest`] looks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Nearest<'a> {
+    pub from: Point,
+    pub area: &'a Area,
+    pub earth: Earth,
+    /// `usize::MAX` lists every match.
+    pub limit: usize,
+    /// Ranks the farthest first.
+    pub farthest: bool,
+    /// Skips what ranks strictly before this distance, without visiting it.
+    pub start_m: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Found {
+    pub slot: u32,
+    pub point: Point,
+    pub distance_m: f64,
+}
+
+impl Index {
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Layout::Few(list) => list.len(),
+            Layout::Many(tree) => tree.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The heap memory held.
+    pub fn memory_bytes(&self) -> usize {
+        match &self.0 {
+            Layout::Few(list) => heap_bytes(list),
+            Layout::Many(tree) => size_of::<Tree>() + tree.memory_bytes(),
+        }
+    }
+
+    /// Panics if the slot is in use.
+    pub fn insert(&mut self, slot: u32, point: Point) {
+        match &mut self.0 {
+            Layout::Few(list) => {
+                assert!(
+                    list.iter().all(|entry| entry.0 != slot),
+                    "slot {slot} is in use"
+                );
+                list.reserve_exact(1);
+                list.push((slot, point));
+                if list.len() > FEW_MAX {
+                    self.rebuild();
+                }
+            }
+            Layout::Many(tree) => tree.insert(slot, point),
+        }
+    }
+
+    /// Panics if the slot is vacant.
+    #[inline]
+    pub fn update(&mut self, slot: u32, point: Point) {
+        match &mut self.0 {
+            Layout::Few(list) => {
+                let at = find(list, slot);
+                list[at].1 = point;
+            }
+            Layout::Many(tree) => tree.update(slot, point),
+        }
+    }
+
+    /// Panics if the slot is vacant.
+    pub fn remove(&mut self, slot: u32) {
+        match &mut self.0 {
+            Layout::Few(list) => {
+                list.swap_remove(find(list, slot));
+                list.shrink_to(2 * list.len());
+            }
+            Layout::Many(tree) => {
+                tree.remove(slot);
+                if tree.is_mostly_vacant() {
+                    self.rebuild();
+                }
+            }
+        }
+    }
+
+    /// Panics if the slot is vacant.
+    #[inline]
+    pub fn position(&self, slot: u32) -> Point {
+        match &self.0 {
+            Layout::Few(list) => list[find(list, slot)].1,
+            Layout::Many(tree) => tree.position(slot),
+        }
+    }
+
+    /// Moves everything into the layout that suits its size, with no room to spare.
+    fn rebuild(&mut self) {
+        let mut list = Vec::with_capacity(self.len());
+        self.for_each_in(&Area::Everywhere, Earth::Sphere, |slot, point| {
+            list.push((slot, point));
+            ControlFlow::Continue(())
+        });
+        self.0 = if list.len() > FEW_MAX {
+            let mut tree = Box::<Tree>::default();
+            list.into_iter()
+                .for_each(|(slot, point)| tree.insert(slot, point));
+            Layout::Many(tree)
+        } else {
+            Layout::Few(list)
+        };
+    }
+
+    /// Replaces `out` with the best matches, ordered by distance and then by `tie`.
+    ///
+    /// `accept` gets the slot and distance of objects in the area that could still rank, at most
+    /// once each and in no order. What it refuses does not count towards the limit.
+    pub fn nearest(
+        &self,
+        query: &Nearest,
+        accept: impl FnMut(u32, f64) -> bool,
+        tie: impl Fn(u32, u32) -> Ordering,
+        out: &mut Vec<Found>,
+    ) {
+        out.clear();
+        if query.limit == 0 {
+            return;
+        }
+        let mut ranking = Ranking::new(query, accept, tie, out);
+        match &self.0 {
+            Layout::Few(list) => list
+                .iter()
+                .for_each(|&(slot, point)| ranking.consider(slot, point)),
+            Layout::Many(tree) => tree.nearest(&mut ranking),
+        }
+        ranking.finish();
+    }
+
+    /// Visits each object in the area, in no order, until `visit` breaks.
+    pub fn for_each_in(
+        &self,
+        area: &Area,
+        earth: Earth,
+        mut visit: impl FnMut(u32, Point) -> ControlFlow<()>,
+    ) {
+        let _stopped = match &self.0 {
+            Layout::Few(list) => (list.iter().filter(|entry| area.contains(entry.1, earth)))
+                .try_for_each(|&(slot, point)| visit(slot, point)),
+            Layout::Many(tree) => tree.for_each_in(area, earth, &mut visit),
+        };
+    }
+
+    /// Visits each object in the area with its cell of `grid`. Neighbours come one after another,
+    /// so the cell is often that of the call before.
+    pub fn for_each_cell(
+        &self,
+        area: &Area,
+        earth: Earth,
+        grid: Grid,
+        mut visit: impl FnMut(u32, Cell),
+    ) {
+        self.for_each_in(area, earth, |slot, point| {
+            visit(slot, grid.cell(point));
+            ControlFlow::Continue(())
+        });
+    }
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}
+
+fn find(list: &[(u32, Point)], slot: u32) -> usize {
+    list.iter()
+        .position(|entry| entry.0 == slot)
+        .unwrap_or_else(|| vacant(slot))
+}
+
+#[cold]
+fn vacant(slot: u32) -> ! {
+    panic!("slot {slot} is vacant")
+}
+
+fn heap_bytes<T>(items: &Vec<T>) -> usize {
+    items.capacity() * size_of::<T>()
+}
+
+/// Makes room for `len` items, growing by an eighth where `Vec` would double.
+fn reserve<T>(items: &mut Vec<T>, len: usize) {
+    if len > items.capacity() {
+        items.reserve_exact(len + len / 8 - items.len());
+    }
+}
