@@ -40,6 +40,10 @@ pub struct Homes {
     pub salt: u64,
 }
 
+thread_local! {
+    static FINGERPRINT_MASK: std::cell::Cell<u64> = const { std::cell::Cell::new(u64::MAX) };
+}
+
 /// One version of the placement of cells.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "Layout", into = "Layout")]
@@ -69,6 +73,11 @@ impl ShardId {
 
 impl Fingerprint {
     pub const BITS: u32 = 48;
+
+    /// Makes this thread's fingerprints collide, for tests. It has no effect in release builds.
+    pub fn keep_only_top_bits(bits: u32) {
+        FINGERPRINT_MASK.set(u64::MAX << (Self::BITS - bits));
+    }
 }
 
 impl Homes {
@@ -90,7 +99,11 @@ impl Homes {
     /// The fingerprint of an id in the collection with this seed.
     #[inline]
     pub fn seeded(seed: u64, id: &Id) -> Fingerprint {
-        Fingerprint(xxh3_64_with_seed(id, seed) >> (64 - Fingerprint::BITS))
+        let hash = xxh3_64_with_seed(id, seed) >> (64 - Fingerprint::BITS);
+        match cfg!(debug_assertions) {
+            true => Fingerprint(hash & FINGERPRINT_MASK.get()),
+            false => Fingerprint(hash),
+        }
     }
 
     /// The shard that knows who owns the objects with this fingerprint.

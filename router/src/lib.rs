@@ -1,5 +1,8 @@
 //! Scatter-gather over shards, behind gRPC, RESP and HTTP.
 
+mod core;
 pub mod listener;
 
 pub use listener::{Connection, Listener};
+
+pub use crate::core::Router;

@@ -1,6 +1,6 @@
 //! Questions that change nothing in a shard, and their answers.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::{cmp::Ordering, sync::Arc, time::Duration};
 
 use nearby_geo::{Area, Earth, Grid, Point};
 use serde::{Deserialize, Serialize};
@@ -94,6 +94,7 @@ pub struct Ranking {
     /// The distance and id that every hit must rank after.
     pub after: Option<(f64, Id)>,
     pub select: Select,
+    pub timed: bool,
 }
 
 /// A tally, as every shard runs it.
@@ -132,6 +133,8 @@ pub struct Found {
     /// In order of peer.
     pub flows: SmallVec<[Flow; 2]>,
     pub candidates: u64,
+    /// Measured only when the ranking asks for it.
+    pub took: Duration,
 }
 
 /// A moment in one replica's watch.

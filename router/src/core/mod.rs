@@ -1,0 +1,36 @@
+//! The one core behind every front end.
+//!
+//! [`Router`] decides whether a request may run, and `Core` runs it: it places writes
+//! (`dispatch`), finds objects by id (`get`, `scan`), and scatters searches and counts over the
+//! shards of an area (`search`, `tally`). It keeps nothing that a restart could lose.
+
+mod collections;
+mod dispatch;
+mod gate;
+mod get;
+mod resolve;
+mod scan;
+mod scatter;
+mod search;
+mod tally;
+mod write;
+
+use std::sync::Arc;
+
+pub use gate::Router;
+use nearby_proto::{model::Sender, shard::Shards};
+
+struct Core {
+    shards: Arc<dyn Shards>,
+    /// Numbers the batches whose callers do not retry them.
+    sender: Sender,
+}
+
+impl Core {
+    fn new(shards: Arc<dyn Shards>) -> Self {
+        Self {
+            shards,
+            sender: Sender::default(),
+        }
+    }
+}
