@@ -229,10 +229,11 @@ impl Dispatch<'_> {
     /// Records a verdict. True if the job must go on to its home.
     fn take(&mut self, index: u32, verdict: Verdict) -> bool {
         let bounced = verdict == Verdict::Bounced;
-        self.states[index as usize] = match bounced {
-            true => State::Routed(Route::Home),
-            false => State::Ended(Ok(verdict)),
-        };
+        match &mut self.states[index as usize] {
+            State::Routed(route) if bounced => *route = Route::Home,
+            State::Ended(_) if bounced => return false,
+            state => *state = State::Ended(Ok(verdict)),
+        }
         bounced
     }
 
