@@ -2,11 +2,28 @@
 //!
 //! A comparison with an attribute that the object lacks is false, `!=` too. Values of different
 //! types are unequal and unordered. `not` is plain negation.
+//!
+//! People write a filter as text, and programs build one with [`attr`]:
+//!
+//! ```
+//! use nearby_proto::filter::{Filter, attr};
+//!
+//! let built = attr("status").eq("free").and(attr("seats").ge(4));
+//! assert_eq!("status = 'free' and seats >= 4".parse::<Filter>(), Ok(built));
+//! ```
+
+mod build;
+mod parse;
+mod print;
+#[cfg(test)]
+mod tests;
+mod token;
 
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::build::{Attr, attr};
 use crate::model::{Attributes, Value};
 
 /// A condition on attributes.

@@ -12,6 +12,14 @@ pub const ATTRIBUTES_BYTES_MAX: usize = 256 << 10;
 pub const BATCH_WRITES_MAX: usize = 10_000;
 /// The most objects in one page of a scan.
 pub const SCAN_PAGE_MAX: usize = 10_000;
+/// The longest text of a filter.
+pub const FILTER_BYTES_MAX: usize = 1 << 20;
+/// How deep a filter's brackets and `not`s may nest.
+pub const FILTER_DEPTH_MAX: usize = 32;
+/// The most conditions, brackets and `not`s in a filter.
+pub const FILTER_TERMS_MAX: usize = 1000;
+/// The most values in a filter, with those of its `in` lists.
+pub const FILTER_VALUES_MAX: usize = 10_000;
 /// The most bins in a heatmap.
 pub const BINS_MAX: usize = 250_000;
 /// The longest time to live: a hundred years.
