@@ -5,4 +5,4 @@ pub mod listener;
 
 pub use listener::{Connection, Listener};
 
-pub use crate::core::Router;
+pub use crate::core::{InvalidTokens, Policy, Router, SlowLog, SlowRequest, Tokens};

@@ -17,7 +17,7 @@ mod write;
 
 use std::sync::Arc;
 
-pub use gate::Router;
+pub use gate::{InvalidTokens, Policy, Router, SlowLog, SlowRequest, Tokens};
 use nearby_proto::{model::Sender, shard::Shards};
 
 struct Core {

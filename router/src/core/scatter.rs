@@ -145,6 +145,7 @@ impl Scatter<'_> {
         }
         let call = |(shard, read)| {
             let request = Request::Read(self.consistency, read);
+            super::gate::note_shard_call();
             (shard, self.core.shards.call(shard, request, deadline))
         };
         let questions = questions.into_iter();
