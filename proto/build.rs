@@ -17,7 +17,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         files.sort();
         let set = protox::compile(files, ["proto"])?;
         fs::write(out.join(descriptor), set.encode_to_vec())?;
-        tonic_prost_build::configure().bytes(".").compile_fds(set)?;
+        let mut builder = tonic_prost_build::configure().bytes(".");
+        // A batch of tiny writes must not take the room of the largest for each.
+        for change in ["put", "update", "delete", "restore", "remember"] {
+            builder = builder.boxed(format!(".nearby.v1.Write.change.{change}"));
+        }
+        builder.compile_fds(set)?;
     }
     Ok(())
 }

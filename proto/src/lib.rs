@@ -5,14 +5,19 @@
 //! - [`map`]: which shard owns a position, and which is home to an id.
 //! - [`shard`]: what a router asks of a shard.
 //! - [`cluster`]: nodes, and what an operator asks of them.
-//! - [`pb`]: the generated gRPC code.
+//! - [`pb`]: the generated gRPC code, and [`wire`]: the model in its public messages.
+//! - [`json`], [`geojson`] and [`name`]: the model as text.
 
 pub mod cluster;
 pub mod fault;
 pub mod filter;
+pub mod geojson;
+pub mod json;
 pub mod map;
 pub mod model;
+pub mod name;
 pub mod shard;
+pub mod wire;
 
 /// Code generated from the `.proto` files.
 pub mod pb {
