@@ -2,6 +2,7 @@
 
 mod core;
 pub mod listener;
+pub mod resp;
 
 pub use listener::{Connection, Listener};
 

@@ -1,0 +1,345 @@
+//! Encodes replies in the client's version of RESP, with numbers written digit for digit as
+//! Valkey writes them.
+
+use std::{borrow::Cow, fmt};
+
+use nearby_geo::Point;
+use nearby_proto::model::{Error, ErrorKind};
+
+/// No more commands run until this much has been sent.
+const BACKLOG_BYTES: usize = 256 << 10;
+/// How much of a client's own text an error repeats.
+const QUOTED_BYTES_MAX: usize = 128;
+
+/// An error reply: a code in capitals, then a message.
+#[derive(Clone, Debug)]
+pub struct Refusal(Cow<'static, str>);
+
+/// The replies that wait to be sent.
+#[derive(Default)]
+pub struct Replies {
+    bytes: Vec<u8>,
+    pub resp3: bool,
+}
+
+impl Refusal {
+    pub const SYNTAX: Self = Self::coded("ERR syntax error");
+
+    pub const fn coded(line: &'static str) -> Self {
+        Self(Cow::Borrowed(line))
+    }
+
+    #[cold]
+    pub fn err(message: impl fmt::Display) -> Self {
+        Self(format!("ERR {message}").into())
+    }
+
+    pub fn arity(command: &str) -> Self {
+        Self::err(format_args!(
+            "wrong number of arguments for '{command}' command"
+        ))
+    }
+
+    /// The failure of a command that has had some of its effect.
+    pub fn partly(error: &Error) -> Self {
+        Self(format!("UNCERTAIN the command was partly applied: {error}").into())
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Conflict => "ERR",
+            ErrorKind::Unauthenticated => "NOAUTH",
+            ErrorKind::Forbidden => "NOPERM",
+            ErrorKind::Full => "OOM",
+            ErrorKind::Overloaded | ErrorKind::Unavailable => "TRYAGAIN",
+            ErrorKind::OutcomeUnknown => "UNCERTAIN",
+        };
+        let hint = error.retry_after().map_or(String::new(), |wait| {
+            format!(" (retry after {} ms)", wait.as_millis())
+        });
+        Self(format!("{code} {error}{hint}").into())
+    }
+}
+
+/// The start of a client's text, for an error message.
+pub fn quoted(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(QUOTED_BYTES_MAX)])
+}
+
+impl Replies {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(2 * BACKLOG_BYTES);
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        self.bytes.len() >= BACKLOG_BYTES
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub fn ok(&mut self) {
+        self.status("OK");
+    }
+
+    pub fn status(&mut self, status: &'static str) {
+        self.line(b'+', status.as_bytes());
+    }
+
+    pub fn refuse(&mut self, refusal: Refusal) {
+        // A line end in a client's text would otherwise start another reply.
+        self.line(b'-', refusal.0.replace(['\r', '\n'], " ").as_bytes());
+    }
+
+    #[inline]
+    pub fn count(&mut self, count: usize) {
+        self.header(b':', count);
+    }
+
+    pub fn integer(&mut self, value: i64) {
+        self.line(b':', itoa::Buffer::new().format(value).as_bytes());
+    }
+
+    #[inline]
+    pub fn array(&mut self, len: usize) {
+        self.header(b'*', len);
+    }
+
+    pub fn map(&mut self, pairs: usize) {
+        match self.resp3 {
+            true => self.header(b'%', pairs),
+            false => self.array(2 * pairs),
+        }
+    }
+
+    #[inline]
+    pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        self.header(b'$', bytes.len());
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.extend_from_slice(b"\r\n");
+    }
+
+    /// Text for people to read.
+    pub fn text(&mut self, text: &str) {
+        if !self.resp3 {
+            return self.bulk(text);
+        }
+        self.header(b'=', text.len() + 4);
+        self.bytes.extend(format!("txt:{text}\r\n").bytes());
+    }
+
+    pub fn null(&mut self) {
+        self.null_as(b'$');
+    }
+
+    pub fn null_array(&mut self) {
+        self.null_as(b'*');
+    }
+
+    pub fn score(&mut self, score: f64) {
+        self.double(score_text(score).as_bytes());
+    }
+
+    /// A distance of less than 10^11, with exactly 4 decimals.
+    #[inline]
+    pub fn distance(&mut self, distance: f64) {
+        // Adding 2^52 rounds to the nearest even, and leaves the integer in the low bits.
+        const ROUNDER: f64 = (1u64 << 52) as f64;
+        let scaled = (distance * 1e4 + ROUNDER).to_bits() - ROUNDER.to_bits();
+        let mut text = Decimal::whole(scaled / 10_000);
+        text.push(*b".");
+        text.push(four_digits((scaled % 10_000) as u32));
+        self.decimal(text, false);
+    }
+
+    /// Longitude, then latitude.
+    #[inline]
+    pub fn position(&mut self, point: Point) {
+        self.array(2);
+        self.decimal(Decimal::degrees(point.lon()), self.resp3);
+        self.decimal(Decimal::degrees(point.lat()), self.resp3);
+    }
+
+    #[inline]
+    fn decimal(&mut self, mut text: Decimal, as_double: bool) {
+        match as_double {
+            true => self.bytes.push(b','),
+            false => self.header(b'$', text.len),
+        }
+        text.push(*b"\r\n");
+        // A copy of fixed size is two instructions, where one of any size is a call.
+        let end = self.bytes.len() + text.len;
+        self.bytes.extend_from_slice(&text.bytes);
+        self.bytes.truncate(end);
+    }
+
+    fn double(&mut self, text: &[u8]) {
+        match self.resp3 {
+            true => self.line(b',', text),
+            false => self.bulk(text),
+        }
+    }
+
+    fn null_as(&mut self, kind: u8) {
+        match self.resp3 {
+            true => self.line(b'_', b""),
+            false => self.line(kind, b"-1"),
+        }
+    }
+
+    #[inline(always)]
+    fn header(&mut self, kind: u8, number: usize) {
+        let digit = |value: usize| b'0' + value as u8;
+        match number {
+            0..10 => (self.bytes).extend_from_slice(&[kind, digit(number), b'\r', b'\n']),
+            10..100 => {
+                let line = [kind, digit(number / 10), digit(number % 10), b'\r', b'\n'];
+                self.bytes.extend_from_slice(&line);
+            }
+            _ => self.line(kind, itoa::Buffer::new().format(number).as_bytes()),
+        }
+    }
+
+    fn line(&mut self, kind: u8, text: &[u8]) {
+        self.bytes.push(kind);
+        self.bytes.extend_from_slice(text);
+        self.bytes.extend_from_slice(b"\r\n");
+    }
+}
+
+/// The shortest text that reads back as the score.
+pub fn score_text(score: f64) -> String {
+    score.to_string()
+}
+
+/// A number being written out.
+struct Decimal {
+    bytes: [u8; 32],
+    len: usize,
+}
+
+impl Decimal {
+    const EMPTY: Self = Self {
+        bytes: [0; 32],
+        len: 0,
+    };
+
+    #[inline(always)]
+    fn whole(value: u64) -> Self {
+        let mut text = Self::EMPTY;
+        text.push_whole(value);
+        text
+    }
+
+    /// The exact value rounded to 17 decimals, without trailing zeros.
+    #[inline]
+    fn degrees(degrees: f64) -> Self {
+        // The value is `mantissa / 2^shift`. Past a shift of 127 it rounds to 0 all the same.
+        let bits = degrees.abs().to_bits();
+        let mantissa = u128::from(bits & ((1 << 52) - 1) | 1 << 52);
+        let shift = (1075 - (bits >> 52)).min(127);
+        let below_point = (1u128 << shift) - 1;
+        let scaled = u128::from((mantissa & below_point) as u64) * 10u128.pow(17);
+        let to_even = (scaled >> shift) & 1;
+        let decimals = ((scaled + (below_point >> 1) + to_even) >> shift) as u64;
+        let whole = (mantissa >> shift) as u64;
+
+        let mut text = Self::EMPTY;
+        if degrees < 0.0 && (whole, decimals) != (0, 0) {
+            text.push(*b"-");
+        }
+        text.push_whole(whole);
+        if decimals != 0 {
+            let (high, low) = (decimals / 100_000_000, decimals % 100_000_000);
+            text.push([b'.', b'0' + (high / 100_000_000) as u8]);
+            for eight in [(high % 100_000_000) as u32, low as u32] {
+                text.push(four_digits(eight / 10_000));
+                text.push(four_digits(eight % 10_000));
+            }
+            while text.bytes[text.len - 1] == b'0' {
+                text.len -= 1;
+            }
+        }
+        text
+    }
+
+    #[inline(always)]
+    fn push_whole(&mut self, value: u64) {
+        if value >= 10_000 {
+            let mut digits = itoa::Buffer::new();
+            return digits
+                .format(value)
+                .bytes()
+                .for_each(|digit| self.push([digit]));
+        }
+        let zeros = [10, 100, 1000].map(|bound| usize::from(value < bound));
+        let zeros = zeros[0] + zeros[1] + zeros[2];
+        self.push((u32::from_le_bytes(four_digits(value as u32)) >> (8 * zeros)).to_le_bytes());
+        self.len -= zeros;
+    }
+
+    #[inline(always)]
+    fn push<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.bytes[self.len..self.len + N].copy_from_slice(&bytes);
+        self.len += N;
+    }
+}
+
+/// Writes 0 to 9999 with leading zeros, both pairs of digits at once.
+#[inline(always)]
+fn four_digits(value: u32) -> [u8; 4] {
+    let pairs = (value / 100) | (value % 100) << 16;
+    let tens = ((pairs * 103) >> 10) & 0x000f_000f;
+    (tens | (pairs - 10 * tens) << 8 | 0x3030_3030).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::SmallRng};
+
+    use super::*;
+
+    #[test]
+    fn numbers_equal_the_standard_formatter() {
+        let mut rng = SmallRng::seed_from_u64(1);
+        let random = (0..50_000).map(|i| rng.random_range(-180.0..180.0) / 10f64.powi(i % 8));
+        let awkward = [
+            0.0,
+            180.0,
+            -0.5,
+            1e-300,
+            1e-17,
+            0.5f64.powi(18),
+            1f64.next_down(),
+        ];
+        for degrees in random.chain(awkward) {
+            let text = Decimal::degrees(degrees);
+            let expected = format!("{degrees:.17}");
+            let expected = expected.trim_end_matches('0').trim_end_matches('.');
+            assert_eq!(str::from_utf8(&text.bytes[..text.len]), Ok(expected));
+
+            let distance = degrees.abs() * 4e5;
+            let (mut fast, mut plain) = (Replies::default(), Replies::default());
+            fast.distance(distance);
+            // Valkey rounds the product, not the exact value.
+            plain.bulk(format!("{:.4}", (distance * 1e4).round_ties_even() / 1e4));
+            assert_eq!(fast.bytes, plain.bytes, "{distance}");
+        }
+    }
+
+    #[test]
+    fn an_error_stays_on_one_line() {
+        let mut replies = Replies::default();
+        replies.refuse(Refusal::err(quoted(b"a\r\n+OK")));
+        assert_eq!(replies.bytes, b"-ERR a  +OK\r\n");
+    }
+}
