@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use nearby_proto::model::ErrorKind;
+use nearby_proto::{json::kind_name, model::ErrorKind};
 use prometheus::{
     core::{Collector, Desc},
     proto::{self, LabelPair, Metric, MetricFamily, MetricType},
@@ -22,18 +22,20 @@ use super::work::{Operation, Work};
 
 const STRIPES: usize = 32;
 const OPERATIONS: usize = Operation::NAMES.len();
-/// In the order of [`ErrorKind`]'s variants.
-const KINDS: [&str; ErrorKind::OutcomeUnknown as usize + 1] = [
-    "invalid",
-    "not_found",
-    "conflict",
-    "unauthenticated",
-    "forbidden",
-    "overloaded",
-    "full",
-    "unavailable",
-    "outcome_unknown",
-];
+const KINDS: [ErrorKind; ErrorKind::OutcomeUnknown as usize + 1] = {
+    use ErrorKind::*;
+    [
+        Invalid,
+        NotFound,
+        Conflict,
+        Unauthenticated,
+        Forbidden,
+        Overloaded,
+        Full,
+        Unavailable,
+        OutcomeUnknown,
+    ]
+};
 
 const FAMILIES: [(&str, MetricType, &str); 6] = [
     (
@@ -211,8 +213,9 @@ impl Collector for Requests {
             let label = ("operation", name);
             operations.push(counter(|stripe| &stripe.operations[at], &[label]));
             durations.push(Powers::total(|s| &s.durations_us[at], 1e6, &[label]));
-            for (kind, name) in KINDS.into_iter().enumerate() {
-                errors.push(counter(|s| &s.errors[at][kind], &[("kind", name), label]));
+            for kind in KINDS {
+                let labels = [("kind", kind_name(kind)), label];
+                errors.push(counter(|s| &s.errors[at][kind as usize], &labels));
             }
         }
         let mut pending = proto::Gauge::default();
