@@ -1,1 +1,4 @@
 //! Shard state machines, Raft groups, storage and placement.
+
+pub mod raft;
+pub mod storage;

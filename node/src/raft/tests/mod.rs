@@ -1,0 +1,4 @@
+mod cluster;
+mod replication;
+mod restart;
+mod suite;

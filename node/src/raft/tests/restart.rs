@@ -1,0 +1,120 @@
+//! One node: restarts, checkpoints, damage and limits.
+
+use std::sync::mpsc;
+
+use futures::future::join_all;
+use nearby_proto::{
+    model::Consistency,
+    shard::{Failure, Trouble},
+};
+
+use super::cluster::*;
+use crate::{raft::Offline, storage::StorageError};
+
+async fn stopped_after(end: u64) -> Cluster {
+    let mut cluster = Cluster::found(1).await;
+    append(cluster.group(cluster.leader().await), 0..end).await;
+    cluster.until_purged(0).await;
+    cluster.stop(0).await;
+    cluster
+}
+
+#[tokio::test]
+async fn checkpoints_keep_the_log_short_and_survive_restarts() {
+    let mut cluster = stopped_after(100).await;
+    for end in [200, 300] {
+        cluster.restart(0).await;
+        let group = cluster.group(0);
+        assert!(group.machine().0.iter().copied().eq(0..end - 100));
+        cluster.leader().await;
+        append(group, end - 100..end).await;
+        until("the log is short", || cluster.files(0, "log").len() <= 12).await;
+        cluster.stop(0).await;
+    }
+    let path = cluster.dirs[0].path();
+    let offline = eventually("it is unlocked", || Offline::open(path).ok()).await;
+    assert_eq!(offline.groups().len(), 1);
+    let (list, time_ms) = offline.load(GROUP, List::default()).unwrap();
+    assert_eq!((list.0, time_ms), ((0..300).collect(), 1));
+}
+
+#[tokio::test]
+async fn damage_to_any_file_of_a_checkpoint_is_named() {
+    let cluster = stopped_after(60).await;
+    let node = cluster.open(0).await.unwrap();
+    let files = cluster.files(0, "checkpoints");
+    assert!(files.len() >= 3);
+    for file in files {
+        let sound = std::fs::read(&file).unwrap();
+        for remove in [false, true] {
+            match remove {
+                false => flip_a_bit(&file, sound.len() / 2),
+                true => std::fs::remove_file(&file).unwrap(),
+            }
+            let error = node.host.start(GROUP, 1, List::default(), &[]).await.err();
+            assert!(
+                matches!(&error, Some(StorageError::DamagedCheckpoint { path, .. }) if *path == file),
+                "{file:?}: {error:?}"
+            );
+        }
+        std::fs::write(&file, sound).unwrap();
+    }
+    std::fs::remove_dir_all(cluster.files(0, "checkpoints")[0].parent().unwrap()).unwrap();
+    let error = node.host.start(GROUP, 1, List::default(), &[]).await.err();
+    assert!(matches!(
+        error,
+        Some(StorageError::DamagedCheckpoint { .. })
+    ));
+}
+
+#[tokio::test]
+async fn a_removed_replica_never_starts_again() {
+    let cluster = stopped_after(60).await;
+    let node = cluster.open(0).await.unwrap();
+    node.host.remove(GROUP).await.unwrap();
+    assert!(cluster.files(0, "checkpoints").is_empty());
+    node.host.stop().await;
+    drop(node);
+
+    let node = cluster.open(0).await.unwrap();
+    assert_eq!(
+        (node.host.stored(), node.host.retired(GROUP)),
+        (vec![], Some(1))
+    );
+    let error = node.host.start(GROUP, 1, List::default(), &[]).await.err();
+    assert!(matches!(error, Some(StorageError::Retired { .. })));
+    assert!(node.start(2, &[]).await.machine().0.is_empty());
+    assert_eq!(node.host.stored(), [(GROUP, 2)]);
+}
+
+#[tokio::test]
+async fn a_machine_that_panics_is_never_read_again() {
+    let cluster = Cluster::found(1).await;
+    let group = cluster.group(cluster.leader().await);
+    let outcomes = [0, 1, POISON, 2].map(|number| propose(group, number, 0));
+    let outcomes = join_all(outcomes).await;
+    assert_eq!(outcomes[..2], [Ok(1), Ok(2)]);
+    assert!((outcomes[2..].iter()).all(|outcome| outcome.as_ref().unwrap_err().maybe_applied));
+    assert!(group.failure().unwrap().contains("panicked"));
+    assert!(group.readable(Consistency::Stale).await.is_err());
+    assert!(group.readable(Consistency::Lease).await.is_err());
+}
+
+#[tokio::test]
+async fn a_long_read_holds_up_writes_within_a_bound_but_no_short_read() {
+    let cluster = Cluster::found(1).await;
+    let group = cluster.group(cluster.leader().await);
+    let (finish, finished) = mpsc::channel::<()>();
+    let mut read = Box::pin(group.read_long(move |list| (finished.recv(), list.0.len()).1));
+    assert!(futures::poll!(&mut read).is_pending());
+
+    let mut writes: Vec<_> = (0..20).map(|n| propose(group, n, 1 << 20)).collect();
+    let overloaded = Err(Failure::refused(Trouble::Overloaded));
+    assert_eq!(join_all(writes.split_off(12)).await, vec![overloaded; 8]);
+    until("they are logged", || group.report().last_index == 5).await;
+    assert!(group.machine().0.is_empty());
+
+    drop(finish);
+    assert_eq!(read.await, 0);
+    assert!(join_all(writes).await.into_iter().eq((1..=12).map(Ok)));
+}
