@@ -1,3 +1,4 @@
 //! Workloads, run beside the peers.
 
 pub mod fleet;
+pub mod index;
