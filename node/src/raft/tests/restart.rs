@@ -118,3 +118,49 @@ async fn a_long_read_holds_up_writes_within_a_bound_but_no_short_read() {
     assert_eq!(read.await, 0);
     assert!(join_all(writes).await.into_iter().eq((1..=12).map(Ok)));
 }
+
+#[tokio::test]
+async fn with_no_room_for_a_segment_writes_are_refused_until_there_is() {
+    let cluster = Cluster::found(1).await;
+    let group = cluster.group(cluster.leader().await);
+    until("a spare exists", || {
+        cluster.files(0, "log/spare").len() == 1
+    })
+    .await;
+    // No further spare can be made while folders have the names.
+    let log = cluster.dirs[0].path().join("log");
+    let obstacles = || (1..200).map(|serial| log.join(format!("spare-{serial}")));
+    obstacles().for_each(|path| std::fs::create_dir(path).unwrap());
+    append(group, 0..4).await;
+    let host = &cluster.node(0).host;
+    until("the disk counts as full", || host.is_disk_full()).await;
+    let refusal = Failure::refused(Trouble::DiskFull);
+    assert_eq!(propose(group, 99, 0).await, Err(refusal));
+    assert!(group.is_readable(Consistency::Lease));
+
+    obstacles().for_each(|path| std::fs::remove_dir(path).unwrap());
+    until("there is room", || !host.is_disk_full()).await;
+    append(group, 4..10).await;
+    until_holds(group, 10).await;
+}
+
+#[tokio::test]
+async fn nothing_is_acknowledged_once_the_log_has_failed() {
+    let mut cluster = Cluster::found(1).await;
+    let group = cluster.group(cluster.leader().await).clone();
+    let obstacle = cluster.dirs[0].path().join("log/0000000002.log");
+    std::fs::create_dir(&obstacle).unwrap();
+    append(&group, 0..3).await;
+    let crossing = propose(&group, 3, 8 << 10);
+    let reason = cluster.node(0).host.failed().await;
+    assert!(reason.contains("0000000002.log"), "{reason}");
+    std::fs::remove_dir(&obstacle).unwrap();
+    assert!(crossing.await.unwrap_err().maybe_applied);
+    assert!(propose(&group, 4, 0).await.is_err());
+
+    drop(group);
+    cluster.stop(0).await;
+    cluster.restart(0).await;
+    cluster.leader().await;
+    assert_eq!(cluster.group(0).machine().0, [0, 1, 2]);
+}
