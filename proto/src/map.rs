@@ -5,6 +5,7 @@
 //! stale; shards detect that by its epoch. No IO happens here.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     hash::{BuildHasher, Hash, Hasher},
 };
@@ -187,6 +188,14 @@ impl CellMap {
     #[inline]
     pub fn former_owner(&self, point: Point) -> Option<ShardId> {
         Some(self.shard_of(self.layout.draining.as_ref()?.leaf(point)))
+    }
+
+    /// The shards that objects must leave before the split is settled.
+    pub fn draining_shards(&self) -> BTreeSet<ShardId> {
+        let cells = self.layout.partition.splits().iter();
+        let before = self.layout.draining.as_ref();
+        let new = cells.filter(|&&cell| before.is_some_and(|before| !before.is_split(cell)));
+        new.map(|&cell| self.shard_of(cell)).collect()
     }
 
     /// The shards that a search of `area` must ask.

@@ -70,6 +70,8 @@ impl ValueRef<'_> {
 }
 
 impl Attributes {
+    pub const EMPTY: Self = Self(None);
+
     /// Packs the pairs. Of two with one name, the later stands.
     ///
     /// # Errors

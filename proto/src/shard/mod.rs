@@ -35,7 +35,7 @@ pub enum Request {
 pub enum Command {
     /// Answered by [`Reply::Verdicts`], one for each job.
     Write(Batch),
-    /// Sent to the collection's coordinator. Answered by one verdict: `Deleted` if objects went.
+    /// Sent to the collection's coordinator. Answered by one verdict: `Missing` if it was empty.
     Collection {
         attempt: Attempt,
         epoch: u64,

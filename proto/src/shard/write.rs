@@ -95,4 +95,14 @@ impl Task {
             Self::Relocate(key, _) | Self::Locate(key) => key,
         }
     }
+
+    /// Where the task would leave the object, if it gives a position.
+    #[inline]
+    pub fn point(&self) -> Option<Point> {
+        match self {
+            Self::Write(write) => write.point(),
+            Self::Relocate(_, point) => Some(*point),
+            Self::Locate(_) => None,
+        }
+    }
 }

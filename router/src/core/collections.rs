@@ -130,7 +130,11 @@ impl Core {
         deadline: Instant,
     ) -> Result<(), Error> {
         let expiry = |_: &CellMap| CollectionChange::ExpireAt(at_ms);
-        self.change(&collection, expiry, None, deadline).await?;
+        let outcome = self.change(&collection, expiry, None, deadline).await?;
+        if outcome == Outcome::Missing && at_ms.is_some() {
+            let message = format!("collection {collection:?} has no objects");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
         Ok(())
     }
 

@@ -162,7 +162,7 @@ impl Dispatch<'_> {
                 }
                 (Station::Home, State::Routed(Route::Home)) => {
                     let home = homes.home(homes.fingerprint(job.task.key()));
-                    job.to = position(&job).map_or(home, |point| map.owner(point));
+                    job.to = job.task.point().map_or(home, |point| map.owner(point));
                     placed.push(home, job, expected);
                 }
                 _ => self.waiting.push(job),
@@ -181,7 +181,7 @@ impl Dispatch<'_> {
             {
                 moved.push(shard, (job.index, true), 0);
             }
-            if let Some(shard) = position(job).and_then(former) {
+            if let Some(shard) = job.task.point().and_then(former) {
                 moved.push(shard, (job.index, false), 0);
             }
         }
@@ -244,13 +244,5 @@ impl Dispatch<'_> {
             failure.maybe_applied |= self.turned_back;
             *state = State::Ended(Err(failure.write_error(shard)));
         }
-    }
-}
-
-fn position(job: &Job) -> Option<Point> {
-    match &job.task {
-        Task::Write(write) => write.point(),
-        Task::Relocate(_, point) => Some(*point),
-        Task::Locate(_) => None,
     }
 }

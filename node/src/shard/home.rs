@@ -1,0 +1,165 @@
+//! What a shard knows as the home of objects: their owners, and the tasks that wait for them.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Bound,
+};
+
+use nearby_proto::{
+    map::{Fingerprint, ShardId},
+    model::Id,
+    shard::Task,
+};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{
+    directory::{self, Directory},
+    receipts::Stub,
+};
+
+/// The tasks for one fingerprint of one collection run one at a time.
+pub type Line = (Fingerprint, Id);
+
+#[derive(Default)]
+pub struct Home {
+    /// None is empty.
+    pub directories: BTreeMap<Id, Directory>,
+    /// None is empty. Only the first errand of a line may be running.
+    lines: BTreeMap<Line, VecDeque<Errand>>,
+    errands: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Errand {
+    /// `None` for an object that refills a collection.
+    pub stub: Option<Stub>,
+    /// The map that chose `to`.
+    pub epoch: u64,
+    pub to: ShardId,
+    pub task: Task,
+    pub stage: Stage,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Waiting,
+    /// One shard is being asked; these others may own the object if it does not.
+    Visiting(SmallVec<[ShardId; 2]>),
+    /// A new object is on its way to its owner, which may serve it before the home hears back.
+    Creating,
+}
+
+impl Home {
+    pub fn errands(&self) -> usize {
+        self.errands
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (&Line, &VecDeque<Errand>)> {
+        self.lines.iter()
+    }
+
+    /// The shards that may own an object, each once.
+    pub fn owners(&self, (fingerprint, collection): &Line) -> SmallVec<[ShardId; 2]> {
+        let directory = self.directories.get(collection).into_iter();
+        let mut owners: SmallVec<_> = directory.flat_map(|d| d.owners(*fingerprint)).collect();
+        owners.dedup();
+        owners
+    }
+
+    /// The shard most likely to own an object. With `None`, it is absent and no task is about it.
+    #[inline]
+    pub fn guess(&self, collection: &Id, fingerprint: Fingerprint) -> Option<ShardId> {
+        let directory = self.directories.get(collection);
+        let owner = directory.and_then(|directory| directory.owners(fingerprint).next());
+        owner.or_else(|| Some(self.lines.get(&(fingerprint, collection.clone()))?[0].to))
+    }
+
+    /// At least `limit` entries from a fingerprint on, and the fingerprint to go on from.
+    pub fn page(
+        &self,
+        collection: &Id,
+        from: Fingerprint,
+        limit: usize,
+    ) -> (Vec<(Fingerprint, ShardId)>, Option<Fingerprint>) {
+        let directory = self.directories.get(collection).into_iter();
+        let mut rest = directory.flat_map(|d| d.from(from)).peekable();
+        let mut page: Vec<_> = rest.by_ref().take(limit.max(1)).collect();
+        while let Some(tie) = rest.next_if(|next| page.last().is_some_and(|l| l.0 == next.0)) {
+            page.push(tie);
+        }
+        let next = rest.next().map(|entry| entry.0);
+        let on_page = |fingerprint| from <= fingerprint && next.is_none_or(|n| fingerprint < n);
+        let new = self.creations().filter(|(line, _)| line.1 == *collection && on_page(line.0));
+        page.extend(new.map(|(line, owner)| (line.0, owner)));
+        page.sort();
+        (page, next)
+    }
+
+    /// The first names after the given one of the collections that have objects at home here.
+    pub fn collections(
+        &self,
+        after: Option<&Id>,
+        limit: usize,
+        is_listed: impl Fn(&Id) -> bool,
+    ) -> Vec<Id> {
+        let first = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let settled = self.directories.range((first, Bound::Unbounded));
+        let settled = settled.map(|entry| entry.0).filter(|name| is_listed(name));
+        let new = self.creations().map(|(line, _)| &line.1);
+        let new = new.filter(|&name| Some(name) > after && is_listed(name));
+        let mut names: Vec<Id> = settled.take(limit).chain(new).cloned().collect();
+        names.sort();
+        names.dedup();
+        names.truncate(limit);
+        names
+    }
+
+    pub fn enter(&mut self, collection: &Id, fingerprint: Fingerprint, owner: ShardId) {
+        let directory = self.directories.entry(collection.clone()).or_default();
+        directory.insert(directory::entry(fingerprint, owner));
+    }
+
+    /// Removes an entry, and says whether there was one.
+    pub fn strike(&mut self, collection: &Id, fingerprint: Fingerprint, owner: ShardId) -> bool {
+        let Some(directory) = self.directories.get_mut(collection) else {
+            return false;
+        };
+        let found = directory.remove(directory::entry(fingerprint, owner));
+        if directory.len() == 0 {
+            self.directories.remove(collection);
+        }
+        found
+    }
+
+    /// An errand that refills a collection goes before those that waited for the refill.
+    pub fn join(&mut self, line: Line, errand: Errand) {
+        let queue = self.lines.entry(line).or_default();
+        if queue.is_empty() {
+            queue.reserve_exact(1);
+        }
+        let refills = || queue.iter().take_while(|e| e.stub.is_none()).count();
+        queue.insert(errand.stub.map_or_else(refills, |_| queue.len()), errand);
+        self.errands += 1;
+    }
+
+    pub fn first(&mut self, line: &Line) -> Option<&mut Errand> {
+        self.lines.get_mut(line)?.front_mut()
+    }
+
+    pub fn leave(&mut self, line: &Line) -> Errand {
+        let queue = self.lines.get_mut(line).expect("an errand is running");
+        let errand = queue.pop_front().expect("no line is empty");
+        if queue.is_empty() {
+            self.lines.remove(line);
+        }
+        self.errands -= 1;
+        errand
+    }
+
+    fn creations(&self) -> impl Iterator<Item = (&Line, ShardId)> {
+        let firsts = self.lines.iter().map(|(line, queue)| (line, &queue[0]));
+        let creating = firsts.filter(|(_, errand)| errand.stage == Stage::Creating);
+        creating.map(|(line, errand)| (line, errand.to))
+    }
+}

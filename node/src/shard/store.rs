@@ -1,0 +1,222 @@
+//! The objects of one collection that one shard owns.
+//!
+//! Slots are dense: a removal moves the last object into the gap. They depend on the log alone, so
+//! they are the same on every replica.
+
+use std::hint::black_box;
+
+use hashbrown::HashTable;
+use nearby_geo::Index;
+use nearby_proto::{
+    map::{Fingerprint, Homes},
+    model::{Attributes, Id, Object},
+};
+
+use super::extras::{Extras, shrink_if_sparse};
+
+static NO_ATTRIBUTES: Attributes = Attributes::EMPTY;
+
+pub struct Store {
+    seed: u64,
+    rows: Vec<Row>,
+    slots: HashTable<u32>,
+    index: Index,
+    extras: Option<Box<Extras>>,
+    id_heap_bytes: usize,
+}
+
+pub struct Row {
+    pub id: Id,
+    pub written_at_ms: u64,
+}
+
+impl Store {
+    /// The most ids that [`Store::find_each`] takes.
+    pub const LOOKAHEAD: usize = 32;
+
+    pub fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            rows: Vec::new(),
+            slots: HashTable::new(),
+            index: Index::default(),
+            extras: None,
+            id_heap_bytes: 0,
+        }
+    }
+
+    /// Those that have expired included.
+    #[inline]
+    pub fn len(&self) -> u32 {
+        self.rows.len() as u32
+    }
+
+    #[inline]
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    #[inline]
+    pub fn fingerprint(&self, id: &Id) -> Fingerprint {
+        Homes::seeded(self.seed, id)
+    }
+
+    #[inline]
+    pub fn find(&self, id: &Id) -> Option<u32> {
+        let is_it = |&slot: &u32| self.row(slot).id == *id;
+        self.slots.find(hash(self.seed, id), is_it).copied()
+    }
+
+    /// Finds several ids. Each step is taken for all before the next, so their cache misses overlap.
+    #[inline]
+    pub fn find_each<'a>(
+        &self,
+        ids: impl Iterator<Item = &'a Id> + Clone,
+    ) -> [Option<u32>; Self::LOOKAHEAD] {
+        let mut slots = [None; Self::LOOKAHEAD];
+        for (slot, id) in slots.iter_mut().zip(ids.clone()) {
+            *slot = self.slots.iter_hash(hash(self.seed, id)).next().copied();
+        }
+        for &slot in slots.iter().flatten() {
+            black_box((self.row(slot).written_at_ms, self.index.position(slot)));
+        }
+        for (slot, id) in slots.iter_mut().zip(ids) {
+            if slot.is_some_and(|likely| self.row(likely).id != *id) {
+                *slot = self.find(id);
+            }
+        }
+        slots
+    }
+
+    pub fn find_all(&self, fingerprint: Fingerprint) -> impl Iterator<Item = u32> {
+        let alike = self.slots.iter_hash(spread(fingerprint)).copied();
+        alike.filter(move |&slot| self.fingerprint(&self.row(slot).id) == fingerprint)
+    }
+
+    #[inline]
+    pub fn row(&self, slot: u32) -> &Row {
+        &self.rows[slot as usize]
+    }
+
+    #[inline]
+    pub fn attributes(&self, slot: u32) -> &Attributes {
+        let extras = self.extras.as_ref();
+        let attributes = extras.and_then(|extras| extras.attributes(slot));
+        attributes.unwrap_or(&NO_ATTRIBUTES)
+    }
+
+    #[inline]
+    pub fn is_expired(&self, slot: u32, now_ms: u64) -> bool {
+        let expiry = self.extras.as_ref().and_then(|e| e.expires_at_ms(slot));
+        expiry.is_some_and(|at_ms| at_ms <= now_ms)
+    }
+
+    /// The earliest expiry, and its slot.
+    #[inline]
+    pub fn first_expiry(&self) -> Option<(u64, u32)> {
+        self.extras.as_ref()?.expiries().next()
+    }
+
+    #[inline]
+    pub fn has_expired(&self, now_ms: u64) -> bool {
+        self.first_expiry().is_some_and(|first| first.0 <= now_ms)
+    }
+
+    pub fn has_live(&self, now_ms: u64) -> bool {
+        (0..self.len()).any(|slot| !self.is_expired(slot, now_ms))
+    }
+
+    #[inline]
+    pub fn object(&self, slot: u32) -> Object {
+        let row = self.row(slot);
+        let mut object = Object::new(row.id.clone(), self.index.position(slot), row.written_at_ms);
+        if let Some(extras) = &self.extras {
+            extras.read(slot, &mut object);
+        }
+        object
+    }
+
+    /// In order of slot.
+    pub fn objects(&self) -> impl Iterator<Item = Object> {
+        (0..self.len()).map(|slot| self.object(slot))
+    }
+
+    /// The id must be new.
+    pub fn insert(&mut self, object: Object) {
+        let slot = self.len();
+        self.index.insert(slot, object.point);
+        self.write_extras(slot, &object);
+        self.id_heap_bytes += object.id.heap_bytes();
+        let (seed, rows) = (self.seed, &self.rows);
+        let rehash = |&slot: &u32| hash(seed, &rows[slot as usize].id);
+        self.slots
+            .insert_unique(hash(seed, &object.id), slot, rehash);
+        self.rows.push(Row {
+            id: object.id,
+            written_at_ms: object.written_at_ms,
+        });
+    }
+
+    /// The slot must hold the same id.
+    #[inline]
+    pub fn update(&mut self, slot: u32, object: &Object) {
+        self.rows[slot as usize].written_at_ms = object.written_at_ms;
+        self.index.update(slot, object.point);
+        self.write_extras(slot, object);
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        let last = self.len() - 1;
+        self.entry(slot).remove();
+        if slot != last {
+            *self.entry(last).get_mut() = slot;
+            let moved = self.object(last);
+            self.update(slot, &moved);
+        }
+        self.index.remove(last);
+        if let Some(extras) = &mut self.extras {
+            extras.pop(last);
+        }
+        self.id_heap_bytes -= self.rows.swap_remove(slot as usize).id.heap_bytes();
+
+        shrink_if_sparse(&mut self.rows);
+        if self.slots.len() < self.slots.capacity() / 8 {
+            let (seed, rows) = (self.seed, &self.rows);
+            self.slots
+                .shrink_to_fit(|&slot| hash(seed, &rows[slot as usize].id));
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of::<Self>()
+            + size_of_val(&self.rows[..])
+            + self.slots.allocation_size()
+            + self.index.memory_bytes()
+            + self.extras.as_ref().map_or(0, |e| e.memory_bytes())
+            + self.id_heap_bytes
+    }
+
+    #[inline]
+    fn write_extras(&mut self, slot: u32, object: &Object) {
+        if self.extras.is_some() || Extras::are_needed_by(object) {
+            self.extras.get_or_insert_default().write(slot, object);
+        }
+    }
+
+    fn entry(&mut self, slot: u32) -> hashbrown::hash_table::OccupiedEntry<'_, u32> {
+        let hash = hash(self.seed, &self.row(slot).id);
+        let entry = self.slots.find_entry(hash, |&other| other == slot);
+        entry.expect("every row is in the table")
+    }
+}
+
+#[inline]
+fn hash(seed: u64, id: &Id) -> u64 {
+    spread(Homes::seeded(seed, id))
+}
+
+/// The table takes its tags from the top bits, which a fingerprint leaves empty.
+#[inline]
+fn spread(fingerprint: Fingerprint) -> u64 {
+    fingerprint.0.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
