@@ -51,7 +51,9 @@ impl Directory {
 
     #[inline]
     pub fn owners(&self, fingerprint: Fingerprint) -> impl Iterator<Item = ShardId> {
-        let alike = self.from(fingerprint).take_while(move |e| e.0 == fingerprint);
+        let alike = self
+            .from(fingerprint)
+            .take_while(move |e| e.0 == fingerprint);
         alike.map(|entry| entry.1)
     }
 

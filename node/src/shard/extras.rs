@@ -70,7 +70,8 @@ impl Extras {
             if let Some(at_ms) = former.ms() {
                 self.by_expiry.remove(&(at_ms, slot));
             }
-            self.by_expiry.extend(expiry.ms().map(|at_ms| (at_ms, slot)));
+            self.by_expiry
+                .extend(expiry.ms().map(|at_ms| (at_ms, slot)));
         }
     }
 

@@ -126,7 +126,10 @@ impl Shard {
         }
         if !self.is_held_up(collection) {
             let lines = self.home.lines().map(|(line, _)| line);
-            let lines: Vec<_> = lines.filter(|line| line.1 == *collection).cloned().collect();
+            let lines: Vec<_> = lines
+                .filter(|line| line.1 == *collection)
+                .cloned()
+                .collect();
             lines.iter().for_each(|line| self.advance(line));
         }
     }

@@ -90,7 +90,9 @@ impl Home {
         }
         let next = rest.next().map(|entry| entry.0);
         let on_page = |fingerprint| from <= fingerprint && next.is_none_or(|n| fingerprint < n);
-        let new = self.creations().filter(|(line, _)| line.1 == *collection && on_page(line.0));
+        let new = self
+            .creations()
+            .filter(|(line, _)| line.1 == *collection && on_page(line.0));
         page.extend(new.map(|(line, owner)| (line.0, owner)));
         page.sort();
         (page, next)

@@ -207,7 +207,9 @@ impl Leader<'_> {
         self.unconfirmed = 0;
         let shard = self.group.machine();
         let taken = self.routes.iter().map(|(peer, route)| (*peer, route.taken));
-        let news: Vec<_> = taken.filter(|&(peer, n)| n > shard.post.confirmed(peer)).collect();
+        let news: Vec<_> = taken
+            .filter(|&(peer, n)| n > shard.post.confirmed(peer))
+            .collect();
         drop(shard);
         if !news.is_empty() {
             self.group.propose(Entry::Confirm(news), |_| {});

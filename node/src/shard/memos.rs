@@ -102,7 +102,10 @@ impl Memos {
     }
 
     /// In order of key, those that have ended included.
-    pub fn after(&self, key: Option<&MemoKey>) -> impl Iterator<Item = (&MemoKey, &Memo)> + use<'_> {
+    pub fn after(
+        &self,
+        key: Option<&MemoKey>,
+    ) -> impl Iterator<Item = (&MemoKey, &Memo)> + use<'_> {
         let first = key.map_or(Bound::Unbounded, Bound::Excluded);
         self.by_key.range((first, Bound::Unbounded))
     }

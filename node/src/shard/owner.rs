@@ -173,7 +173,8 @@ impl Shard {
     }
 
     fn remove(&mut self, key: &Key, slot: u32) {
-        self.stores.edit(&key.collection, |store| store.remove(slot));
+        self.stores
+            .edit(&key.collection, |store| store.remove(slot));
         (self.watches).note(&key.collection, &key.id, Motion::Left, self.now_ms);
     }
 

@@ -9,15 +9,8 @@ use nearby_proto::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Shard,
-    coordinator::Coordinator,
-    directory,
-    freeze::Freezes,
-    home::Errand,
-    memos::Schedule,
-    message::Message,
-    post::Counts,
-    receipts::Receipts,
+    Shard, coordinator::Coordinator, directory, freeze::Freezes, home::Errand, memos::Schedule,
+    message::Message, post::Counts, receipts::Receipts,
 };
 
 /// A page ends with the record that takes it past this size.

@@ -119,7 +119,12 @@ impl Shard {
         })
     }
 
-    fn departures(&self, selection: &Selection, spans: &[Span], now_ms: u64) -> Option<Vec<Object>> {
+    fn departures(
+        &self,
+        selection: &Selection,
+        spans: &[Span],
+        now_ms: u64,
+    ) -> Option<Vec<Object>> {
         let mut selected = Vec::new();
         for &span in spans {
             let departures = self.post.departures(span)?.filter(|(collection, object)| {
@@ -199,7 +204,8 @@ impl Shard {
             return CollectionInfo::default();
         }
         let (store, directory) = (self.stores.get(name), self.home.directories.get(name));
-        let bytes = store.map_or(0, Store::memory_bytes) + directory.map_or(0, |d| d.memory_bytes());
+        let bytes =
+            store.map_or(0, Store::memory_bytes) + directory.map_or(0, |d| d.memory_bytes());
         CollectionInfo {
             objects: store.map_or(0, |store| store.len().into()),
             memory_bytes: bytes as u64,

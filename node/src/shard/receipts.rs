@@ -87,14 +87,21 @@ impl Receipts {
             return None;
         }
         let lookup = self.lookup(attempt, station);
-        Some(indexes.map(|i| lookup(i).flatten().unwrap_or(LATE)).collect())
+        Some(
+            indexes
+                .map(|i| lookup(i).flatten().unwrap_or(LATE))
+                .collect(),
+        )
     }
 
     /// What the fast path made of jobs: `None` for one that it has surely never met.
     pub fn recall(&self, attempt: Attempt, indexes: &[u32], now_ms: u64) -> Vec<Option<Verdict>> {
         let unknown = (!self.admits(attempt, now_ms)).then_some(LATE);
         let lookup = self.lookup(attempt, Station::Owner);
-        (indexes.iter().map(|&index| lookup(index).unwrap_or(unknown))).collect()
+        (indexes
+            .iter()
+            .map(|&index| lookup(index).unwrap_or(unknown)))
+        .collect()
     }
 
     /// Notes new jobs of a batch that is admitted.

@@ -9,14 +9,18 @@ pub enum Effect {
     None,
     Store(Object),
     /// The object, if any, goes. Its last observation is to be remembered.
-    Remove { observed_at_ms: Option<u64> },
+    Remove {
+        observed_at_ms: Option<u64>,
+    },
 }
 
 /// What is known of an object before a write.
 pub enum Before {
     /// It may have expired.
     Stored(Object),
-    Absent { observed_at_ms: Option<u64> },
+    Absent {
+        observed_at_ms: Option<u64>,
+    },
 }
 
 #[inline]

@@ -57,7 +57,8 @@ pub async fn drain(shards: &dyn Shards, map: Arc<CellMap>) -> Result<(), Failure
     let then = until(shards, &map, |_| true).await?;
     let is_quiet = |now: &[Progress]| {
         let has_arrived = |(from, then): (usize, &Progress)| {
-            (then.flows.iter()).all(|flow| now[flow.peer.index()].flows[from].received >= flow.departed)
+            (then.flows.iter())
+                .all(|flow| now[flow.peer.index()].flows[from].received >= flow.departed)
         };
         then.iter().enumerate().all(has_arrived) && !now.iter().any(|p| is_old(p.oldest_retryable))
     };

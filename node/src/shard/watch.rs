@@ -97,7 +97,9 @@ impl Watches {
         let watches = self.0.lock();
         let events = watches.get(collection)?.since(from)?;
         let mut seen = HashSet::default();
-        let firsts = (from.position..).zip(events).filter(|(_, e)| seen.insert(&e.id));
+        let firsts = (from.position..)
+            .zip(events)
+            .filter(|(_, e)| seen.insert(&e.id));
         let left = firsts.filter(|(at, event)| *at >= to.position && event.motion == Motion::Left);
         Some(left.map(|(_, event)| event.id.clone()).collect())
     }

@@ -208,7 +208,12 @@ impl Selection {
     /// Whether an object that lies in the area, and has not expired, is selected. It reads only
     /// what it must, since each field is a cache miss.
     #[inline]
-    pub fn admits(&self, id: &Id, written_at_ms: impl Fn() -> u64, attributes: &Attributes) -> bool {
+    pub fn admits(
+        &self,
+        id: &Id,
+        written_at_ms: impl Fn() -> u64,
+        attributes: &Attributes,
+    ) -> bool {
         (self.written_since_ms == 0 || written_at_ms() >= self.written_since_ms)
             && self.except.as_ref() != Some(id)
             && self.filter.as_ref().is_none_or(|f| f.passes(attributes))

@@ -1,0 +1,356 @@
+//! The races that a handoff must survive, each forced by holding messages back.
+//!
+//! The object `cab` has its home on one shard, and moves from a second (old) to a third (new).
+
+use std::sync::Arc;
+
+use nearby_geo::Point;
+use nearby_proto::{
+    map::{CellMap, ShardId},
+    model::*,
+    shard::{Command, Read, Request, Shards},
+};
+
+use crate::world::{Flight, Slot, World, maps, never};
+
+struct Scene {
+    world: World,
+    maps: [Arc<CellMap>; 3],
+    home: ShardId,
+    old: ShardId,
+    new: ShardId,
+}
+
+impl Scene {
+    /// The old shard is that of the cell which may be split.
+    fn new() -> Self {
+        let parts = |maps: &[Arc<CellMap>; 3]| {
+            let homes = maps[0].homes();
+            let home = homes.home(homes.fingerprint(&Key::new("fleet", "cab")));
+            (home, maps[0].owner(Point::new(20.0, 20.0).unwrap()))
+        };
+        let maps = (0..).map(maps).find(|m| parts(m).0 != parts(m).1).unwrap();
+        let (home, old) = parts(&maps);
+        let mut scene = Self {
+            world: World::new(&maps[0]),
+            new: ShardId(3 - home.0 - old.0),
+            maps,
+            home,
+            old,
+        };
+        scene.write(put(scene.spot(old, 0)));
+        scene.world.run();
+        scene
+    }
+
+    /// One of many points that a shard owns, outside the cell that may be split.
+    fn spot(&self, shard: ShardId, number: usize) -> Point {
+        let points =
+            (0..360).flat_map(|lon| [-70.0, -20.0].map(|lat| (lat, f64::from(lon) - 179.5)));
+        let points = points.map(|(lat, lon)| Point::new(lat, lon).unwrap());
+        let mut owned = points.filter(|&point| self.maps[0].owner(point) == shard);
+        owned.nth(number).unwrap()
+    }
+
+    /// A point that the split takes from the old shard to the new.
+    fn split_spot(&self, number: usize) -> Point {
+        let points = (1..440).map(|n| Point::new(f64::from(n) / 10.0, 20.0).unwrap());
+        let mut moved = points.filter(|&point| self.maps[2].owner(point) == self.new);
+        moved.nth(number).unwrap()
+    }
+
+    fn write(&mut self, write: Write) -> Slot<Result<Written, Error>> {
+        self.send(write, None, 0)
+    }
+
+    fn send(
+        &mut self,
+        write: Write,
+        attempt: Option<Attempt>,
+        router: usize,
+    ) -> Slot<Result<Written, Error>> {
+        let router = self.world.routers[router].clone();
+        (self.world)
+            .spawn(async move { router.write(vec![write], attempt, never()).await.remove(0) })
+    }
+
+    fn outcome(&mut self, write: Write) -> Result<Outcome, ErrorKind> {
+        let written = self.write(write);
+        self.world.run();
+        let result = written.take().unwrap();
+        result.map(|w| w.outcome).map_err(|error| error.kind())
+    }
+
+    fn search(&mut self, limit: Option<u32>) -> Slot<Vec<(Id, Point)>> {
+        let router = self.world.routers[0].clone();
+        let search = Search {
+            query: Query {
+                from: Some(Origin::Point(self.spot(self.old, 0))),
+                ..Query::all("fleet")
+            },
+            // Farthest first asks every shard in one round.
+            order: Order::Farthest,
+            limit,
+            ..Search::default()
+        };
+        self.world.spawn(async move {
+            let hits = router.search(search, never()).await.unwrap().hits;
+            hits.into_iter().map(|hit| (hit.id, hit.point)).collect()
+        })
+    }
+
+    fn count(&mut self) -> Slot<u64> {
+        let router = self.world.routers[0].clone();
+        let tally = Tally {
+            query: Query::all("fleet"),
+            ..Tally::default()
+        };
+        (self.world).spawn(async move { router.tally(tally, never()).await.unwrap().total() })
+    }
+
+    fn get(&mut self) -> Slot<Option<Point>> {
+        let router = self.world.routers[0].clone();
+        self.world.spawn(async move {
+            let found = router.get(vec![Key::new("fleet", "cab")], Consistency::Lease, never());
+            found.await.remove(0).unwrap().map(|object| object.point)
+        })
+    }
+
+    /// Where gets and searches agree that the object is, once everything has ended.
+    fn last_position(&mut self) -> Option<Point> {
+        self.world.settle();
+        let (got, found) = (self.get(), self.search(None));
+        self.world.run();
+        let got = got.take().unwrap();
+        let found = found
+            .take()
+            .unwrap()
+            .into_iter()
+            .filter(|hit| hit.0 == "cab".into());
+        assert!(found.map(|hit| hit.1).eq(got));
+        got
+    }
+
+    /// Starts the move, and stops with the object in transit.
+    fn release(&mut self, write: Write) -> Slot<Result<Written, Error>> {
+        let (written, new) = (self.write(write), self.new);
+        (self.world).run_only(|to, request| !(to == new && is_mail(request)));
+        assert!(written.borrow().is_none());
+        written
+    }
+
+    /// Lets reads reach only `first` while the whole move happens.
+    fn read_around_move(&mut self, first: ShardId) {
+        let is_watch = |request: &Request| matches!(request, Request::Read(_, Read::Watch { .. }));
+        (self.world).run_only(|to, request| to == first || is_watch(request));
+        let moved = self.write(put(self.spot(self.new, 0)));
+        self.world.run_only(|_, request| request.is_change());
+        assert!(moved.take().unwrap().is_ok());
+        self.world.run();
+    }
+
+    fn expire_at(&mut self, at_ms: u64) -> Result<(), Error> {
+        let router = self.world.routers[0].clone();
+        let expiry = async move {
+            router
+                .expire_collection("fleet".into(), Some(at_ms), never())
+                .await
+        };
+        self.world.finish(expiry)
+    }
+}
+
+fn put(point: Point) -> Write {
+    Write::put("fleet", "cab", point)
+}
+
+fn is_mail(request: &Request) -> bool {
+    matches!(request, Request::Change(command) if matches!(**command, Command::Deliver(_)))
+}
+
+#[test]
+fn a_move_within_a_shard_involves_no_other() {
+    let mut scene = Scene::new();
+    let (moved, old) = (scene.write(put(scene.spot(scene.old, 1))), scene.old);
+    scene.world.run_only(|to, _| to == old);
+    assert_eq!(
+        moved.take().unwrap().unwrap().previous,
+        Some(scene.spot(old, 0))
+    );
+    assert!(scene.world.wire().flights.is_empty());
+}
+
+#[test]
+fn a_search_that_misses_both_owners_still_finds_the_object() {
+    let mut scene = Scene::new();
+    let (found, counted) = (scene.search(None), scene.count());
+    scene.read_around_move(scene.new);
+    assert_eq!(
+        found.take().unwrap(),
+        [("cab".into(), scene.spot(scene.new, 0))]
+    );
+    assert_eq!(counted.take(), Some(1));
+}
+
+#[test]
+fn a_search_that_meets_both_owners_lists_it_once_and_fills_its_limit() {
+    let mut scene = Scene::new();
+    scene.write(put(scene.spot(scene.old, 9)));
+    scene.write(Write::put("fleet", "van", scene.spot(scene.old, 0)));
+    scene.world.run();
+    let (found, counted) = (scene.search(Some(2)), scene.count());
+    scene.read_around_move(scene.old);
+    let ids: Vec<Id> = found.take().unwrap().into_iter().map(|hit| hit.0).collect();
+    assert_eq!(ids, ["cab".into(), "van".into()]);
+    assert_eq!(counted.take(), Some(2));
+}
+
+#[test]
+fn a_get_follows_an_object_that_left_the_owner_which_the_home_named() {
+    let mut scene = Scene::new();
+    let got = scene.get();
+    scene.read_around_move(scene.home);
+    assert_eq!(got.take(), Some(Some(scene.spot(scene.new, 0))));
+}
+
+#[test]
+fn the_old_position_is_gone_before_the_new_owner_accepts_a_move() {
+    let mut scene = Scene::new();
+    scene.release(put(scene.spot(scene.new, 0)));
+    let home = scene.home;
+    let home_is_deaf = |to, request: &Request| !(to == home && is_mail(request));
+    scene.world.run_only(home_is_deaf);
+    let moved = scene.write(put(scene.spot(scene.new, 1)));
+    scene.world.run_only(home_is_deaf);
+    assert!(moved.take().unwrap().is_ok());
+    let found = scene.search(None);
+    scene.world.run_only(home_is_deaf);
+    assert_eq!(
+        found.take().unwrap(),
+        [("cab".into(), scene.spot(scene.new, 1))]
+    );
+}
+
+#[test]
+fn steps_from_a_deposed_leader_change_nothing_after_a_delete() {
+    let mut scene = Scene::new();
+    scene.release(put(scene.spot(scene.new, 0)));
+    let late: Vec<Flight> = scene
+        .world
+        .wire()
+        .flights
+        .iter()
+        .map(Flight::copy)
+        .collect();
+    assert!(late.iter().any(|flight| is_mail(&flight.request)));
+    scene
+        .world
+        .ids()
+        .for_each(|shard| scene.world.change_leader(shard));
+    assert_eq!(
+        scene.outcome(Write::delete("fleet", "cab")),
+        Ok(Outcome::Deleted)
+    );
+    scene.world.wire().flights.extend(late);
+    assert_eq!(scene.last_position(), None);
+}
+
+#[test]
+fn an_intent_made_under_the_old_map_is_moved_on_by_the_split() {
+    let mut scene = Scene::new();
+    scene.outcome(put(scene.spot(scene.home, 0))).unwrap();
+    let (old, spot) = (scene.old, scene.split_spot(0));
+    let old_is_deaf = |to, request: &Request| !(to == old && is_mail(request));
+    scene.write(put(spot));
+    scene.world.run_only(old_is_deaf);
+    let split = scene.world.split(&scene.maps[1], &scene.maps[2]);
+    scene.world.wire().now_ms += 60_000;
+    scene.world.run_only(old_is_deaf);
+    assert!(split.borrow().is_none(), "the split did not wait");
+    assert_eq!(scene.last_position(), Some(spot));
+    assert_eq!(scene.world.views[0].map().epoch(), 3);
+}
+
+#[test]
+fn an_object_that_expires_in_transit_leaves_nothing_behind() {
+    let mut scene = Scene::new();
+    let mut brief = Put::new(scene.spot(scene.new, 0));
+    brief.expiry = Expiry::AfterMs(10);
+    scene.release(Write::new(Key::new("fleet", "cab"), Change::Put(brief)));
+    scene.world.wire().now_ms += 10;
+    let found = scene.search(None);
+    scene.world.run_only(|_, request| !request.is_change());
+    assert_eq!(found.take().unwrap(), []);
+    assert_eq!(scene.world.settle(), 0);
+}
+
+#[test]
+fn a_drop_waits_for_an_object_in_transit() {
+    let mut scene = Scene::new();
+    scene.release(put(scene.spot(scene.new, 0)));
+    let (router, old) = (scene.world.routers[0].clone(), scene.old);
+    let dropping = async move { router.drop_collection("fleet".into(), None, never()).await };
+    let dropped = scene.world.spawn(dropping);
+    let is_from_old = |request: &Request| matches!(request, Request::Change(c) if matches!(&**c, Command::Deliver(m) if m.from == old));
+    scene.world.run_only(|_, request| !is_from_old(request));
+    assert!(dropped.borrow().is_none());
+    assert_eq!(scene.last_position(), None);
+    assert_eq!(dropped.take(), Some(Ok(true)));
+}
+
+#[test]
+fn a_retry_does_not_undo_a_later_write_even_across_a_split() {
+    for splits in [false, true] {
+        let mut scene = Scene::new();
+        let ticket = Sender::default().begin(scene.world.wire().now_ms + 5000);
+        let (first, later) = (scene.split_spot(0), scene.split_spot(1));
+        let sent = scene.send(put(first), Some(ticket.attempt), 0);
+        scene.world.run();
+        scene.outcome(put(later)).unwrap();
+        if splits {
+            scene.world.split(&scene.maps[1], &scene.maps[2]);
+            scene.world.run();
+        }
+        let resent = scene.send(put(first), Some(ticket.attempt), 1);
+        scene.world.run();
+        assert_eq!(resent.take().unwrap(), sent.take().unwrap());
+        assert_eq!(scene.last_position(), Some(later));
+    }
+}
+
+#[test]
+fn a_request_id_takes_effect_once_for_a_day() {
+    let mut scene = Scene::new();
+    let with_id = |point| Write {
+        request_id: Some("r1".into()),
+        ..put(point)
+    };
+    let (there, elsewhere) = (scene.spot(scene.new, 0), scene.spot(scene.new, 1));
+    assert_eq!(scene.outcome(with_id(there)), Ok(Outcome::Updated));
+    scene.outcome(Write::delete("fleet", "cab")).unwrap();
+    scene.world.change_leader(scene.home);
+    assert_eq!(scene.outcome(with_id(there)), Ok(Outcome::Updated));
+    assert_eq!(scene.outcome(with_id(elsewhere)), Err(ErrorKind::Conflict));
+    assert_eq!(scene.last_position(), None);
+    scene.world.wire().now_ms += limits::MEMO_LIFE_MS;
+    assert_eq!(scene.outcome(with_id(elsewhere)), Ok(Outcome::Created));
+}
+
+#[test]
+fn a_collection_expires_whole_unless_it_has_been_empty_since() {
+    let mut scene = Scene::new();
+    let (spot, now_ms) = (scene.spot(scene.new, 0), scene.world.wire().now_ms);
+    scene.expire_at(now_ms + 1000).unwrap();
+    assert_eq!(scene.last_position(), None);
+    assert_eq!(
+        scene.expire_at(now_ms).unwrap_err().kind(),
+        ErrorKind::NotFound
+    );
+
+    scene.outcome(put(spot)).unwrap();
+    let now_ms = scene.world.wire().now_ms;
+    scene.expire_at(now_ms + 1000).unwrap();
+    scene.outcome(Write::delete("fleet", "cab")).unwrap();
+    scene.outcome(put(spot)).unwrap();
+    assert_eq!(scene.last_position(), Some(spot));
+}
