@@ -1,6 +1,7 @@
 //! Scatter-gather over shards, behind gRPC, RESP and HTTP.
 
 mod core;
+pub mod grpc;
 pub mod http;
 pub mod listener;
 pub mod resp;

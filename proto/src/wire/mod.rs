@@ -91,7 +91,8 @@ pub fn earth(number: i32) -> Result<Earth, Error> {
     choice::<pb::Earth, _>("earth", number)
 }
 
-fn blame<E: Display>(field: &str) -> impl Fn(E) -> Error {
+/// Makes a complaint into an error about the field.
+pub fn blame<E: Display>(field: &str) -> impl Fn(E) -> Error {
     move |cause| Error::invalid(field, cause)
 }
 
@@ -105,7 +106,7 @@ fn point(field: &str, point: Option<pb::Point>) -> Result<Point, Error> {
 }
 
 /// Converts each item, and stops at the first error.
-fn each<A, B: TryFrom<A, Error = Error>>(items: Vec<A>) -> Result<Vec<B>, Error> {
+pub fn each<A, B: TryFrom<A, Error = Error>>(items: Vec<A>) -> Result<Vec<B>, Error> {
     items.into_iter().map(B::try_from).collect()
 }
 

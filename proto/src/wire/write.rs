@@ -53,7 +53,7 @@ impl Batch {
                 }
                 Some(Change::Put(put)) => (*put).try_into(),
                 Some(Change::Update(update)) => (*update).try_into(),
-                Some(Change::Delete(delete)) => Ok((*delete).into()),
+                Some(Change::Delete(delete)) => (*delete).try_into(),
                 Some(Change::Restore(restore)) => (*restore).try_into(),
                 Some(Change::Remember(memo)) => (*memo).try_into(),
                 None => required("change", None),
@@ -253,9 +253,11 @@ impl TryFrom<pb::UpdateRequest> for Write {
     }
 }
 
-impl From<pb::DeleteRequest> for Write {
-    fn from(request: pb::DeleteRequest) -> Self {
-        write_of!(request, from_text(&request.id), Change::Delete)
+impl TryFrom<pb::DeleteRequest> for Write {
+    type Error = Error;
+
+    fn try_from(request: pb::DeleteRequest) -> Result<Self, Error> {
+        Ok(write_of!(request, from_text(&request.id), Change::Delete))
     }
 }
 
