@@ -1,0 +1,168 @@
+//! The requests on one stream to one node.
+//!
+//! A request counts as sent from the moment that it is encoded. One that is taken back before
+//! then is known to have had no effect.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    mem,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Instant,
+};
+
+use futures::Stream;
+use nearby_proto::{
+    map::ShardId,
+    pb::cluster::Frame,
+    shard::{Answer, Failure, Request, Trouble},
+};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::frames::Outbox;
+
+/// The most requests that wait for one node. More are refused as overload.
+const FLIGHTS_MAX: usize = 16_384;
+
+/// A request on the wire: its shard, the milliseconds left to answer it, and itself.
+pub type Envelope<R> = (ShardId, u32, R);
+
+/// A request that has not been answered yet.
+#[derive(Debug)]
+pub struct Flight {
+    pub shard: ShardId,
+    pub request: Request,
+    pub deadline: Instant,
+    /// An earlier sending may have changed the shard.
+    pub maybe_applied: bool,
+    /// How many times it has been sent again.
+    pub retries: u32,
+    pub reply: oneshot::Sender<Answer>,
+}
+
+/// A request that a node did not take, or gave no answer to.
+pub type Returned = Box<(Flight, Trouble)>;
+
+#[derive(Debug, Default)]
+pub struct Session(Mutex<Traffic>);
+
+#[derive(Debug, Default)]
+struct Traffic {
+    closed: bool,
+    waiting: VecDeque<Flight>,
+    sent: HashMap<u64, Flight>,
+    last_number: u64,
+    sender: Option<Waker>,
+}
+
+impl Flight {
+    pub fn finish(self, answer: Answer) {
+        // The caller may have lost interest.
+        self.reply.send(answer).ok();
+    }
+
+    pub fn fail(self, trouble: Trouble) {
+        let maybe_applied = self.maybe_applied;
+        self.finish(Err(Failure {
+            trouble,
+            maybe_applied,
+        }));
+    }
+
+    /// Notes that a sending may have had its effect.
+    pub fn doubted(mut self, doubt: bool) -> Self {
+        self.maybe_applied |= doubt && self.request.is_change();
+        self
+    }
+}
+
+impl Session {
+    pub fn send(&self, flight: Flight) -> Result<(), Returned> {
+        let mut traffic = self.0.lock();
+        if traffic.closed {
+            return Err(Box::new((flight, Trouble::NotLeader(None))));
+        }
+        if traffic.waiting.len() + traffic.sent.len() >= FLIGHTS_MAX {
+            return Err(Box::new((flight, Trouble::Overloaded)));
+        }
+        traffic.waiting.push_back(flight);
+        let sender = traffic.sender.take();
+        drop(traffic);
+        if let Some(sender) = sender {
+            sender.wake();
+        }
+        Ok(())
+    }
+
+    /// The request that an answer is for, unless it has been taken back.
+    pub fn answered(&self, number: u64) -> Option<Flight> {
+        self.0.lock().sent.remove(&number)
+    }
+
+    /// Takes requests back. Their answers, if any come, are dropped.
+    pub fn recall(&self, unwanted: impl Fn(&Flight) -> bool) -> Vec<Flight> {
+        let mut traffic = self.0.lock();
+        let sent = traffic.sent.extract_if(|_, flight| unwanted(flight));
+        let mut recalled: Vec<_> = sent.map(|(_, flight)| flight.doubted(true)).collect();
+        for flight in mem::take(&mut traffic.waiting) {
+            if unwanted(&flight) {
+                recalled.push(flight);
+            } else {
+                traffic.waiting.push_back(flight);
+            }
+        }
+        recalled
+    }
+
+    /// Ends the stream, and takes every request back.
+    pub fn close(&self) -> Vec<Flight> {
+        let mut traffic = self.0.lock();
+        traffic.closed = true;
+        if let Some(sender) = traffic.sender.take() {
+            sender.wake();
+        }
+        drop(traffic);
+        self.recall(|_| true)
+    }
+
+    /// Each frame holds what was waiting when the connection had room for it.
+    pub fn frames(self: Arc<Self>, cluster_id: u64) -> impl Stream<Item = Frame> + Send + 'static {
+        let mut outbox = Outbox::new(cluster_id);
+        futures::stream::poll_fn(move |context| {
+            if self.0.lock().encode_waiting(&mut outbox, context) {
+                outbox.poll_frame(context).map(Some)
+            } else {
+                Poll::Ready(None)
+            }
+        })
+    }
+}
+
+impl Traffic {
+    /// Returns whether the stream goes on.
+    fn encode_waiting(&mut self, outbox: &mut Outbox, context: &Context<'_>) -> bool {
+        if self.closed {
+            return false;
+        }
+        self.sender = Some(context.waker().clone());
+        let now = Instant::now();
+        while !outbox.is_full()
+            && let Some(flight) = self.waiting.pop_front()
+        {
+            let Some(left) = flight.deadline.checked_duration_since(now) else {
+                flight.fail(Trouble::TimedOut);
+                continue;
+            };
+            let left_ms = u32::try_from(left.as_millis() + 1).unwrap_or(u32::MAX);
+            self.last_number += 1;
+            let envelope: Envelope<_> = (flight.shard, left_ms, &flight.request);
+            if !outbox.push_small(self.last_number, &envelope) {
+                let envelope = (flight.shard, left_ms, flight.request.clone());
+                outbox.push_large(self.last_number, envelope);
+            }
+            self.sent.insert(self.last_number, flight);
+        }
+        true
+    }
+}
