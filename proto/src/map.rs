@@ -321,3 +321,50 @@ impl Hash for RingKey {
         state.write(self.0.stable_bytes().as_ref());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored data depends on these. A change here needs a migration.
+    #[test]
+    fn placement_never_changes() {
+        let homes = Homes {
+            shards: 16,
+            salt: 7,
+        };
+        let places = [
+            (51.5, -0.12),
+            (35.7, 139.7),
+            (-33.9, 151.2),
+            (40.7, -74.0),
+            (90.0, 0.0),
+        ];
+        let owners = |grid: &str| {
+            let map = CellMap::new(homes, Partition::new(grid.parse().unwrap()).unwrap());
+            places.map(|(lat, lon)| map.owner(Point::new(lat, lon).unwrap()).0)
+        };
+        let fingerprint = homes.fingerprint(&Key::new("fleet", "driver:1"));
+        let by_id = (
+            fingerprint.0,
+            homes.home(fingerprint).0,
+            homes.coordinator(&"fleet".into()).0,
+        );
+        assert_eq!(
+            (owners("h3:4"), owners("geohash:4"), by_id),
+            ([12, 0, 2, 6, 9], [3, 4, 12, 9, 0], (15923926612567, 0, 2))
+        );
+    }
+
+    #[test]
+    fn homes_divide_the_fingerprints_without_gaps() {
+        for shards in [1, 3, 16, SHARDS_MAX] {
+            let homes = Homes { shards, salt: 0 };
+            for shard in homes.all().skip(1) {
+                let first = homes.first(shard);
+                assert_eq!(homes.home(first), shard);
+                assert_eq!(homes.home(Fingerprint(first.0 - 1)).0, shard.0 - 1);
+            }
+        }
+    }
+}

@@ -34,6 +34,8 @@ mod select;
 pub mod split;
 mod store;
 mod stores;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -93,17 +95,30 @@ impl Shard {
         }
     }
 
-    /// Each live object and its collection, and those that may still be on their way to another
-    /// shard. If two shards list one object, the later written is the true one.
+    /// Each live object that the shard owns, and its collection.
     pub fn objects(&self, now_ms: u64) -> impl Iterator<Item = (Id, Object)> {
-        let owned = (self.stores.iter())
-            .flat_map(|(name, store)| store.objects().map(move |object| (name, object)));
-        let messages = self.post.iter().flat_map(|(_, _, outbox)| outbox);
-        let leaving = messages.filter_map(|message| message.departure());
-        owned
-            .chain(leaving.map(|(name, object)| (name, object.clone())))
-            .filter(move |(name, o)| !self.has_expired(name, now_ms) && !o.is_expired(now_ms))
-            .map(|(name, object)| (name.clone(), object))
+        (self.stores.iter())
+            .flat_map(|(name, store)| store.objects().map(move |object| (name.clone(), object)))
+            .filter(move |(name, object)| self.is_live(name, object, now_ms))
+    }
+
+    /// The live objects that may not have reached their next owner: that shard, the number of their
+    /// message, and their collection. One has arrived if its number is not above what that shard
+    /// has [`received`](Self::received) from this one.
+    pub fn leaving(&self, now_ms: u64) -> impl Iterator<Item = (ShardId, u64, Id, Object)> {
+        let messages = self.post.iter().flat_map(|(to, _, outbox)| {
+            let numbers = self.post.confirmed(to) + 1..;
+            numbers.zip(outbox).map(move |(number, m)| (to, number, m))
+        });
+        messages.filter_map(move |(to, number, message)| {
+            let (name, object) = message.departure()?;
+            (self.is_live(name, object, now_ms)).then(|| (to, number, name.clone(), object.clone()))
+        })
+    }
+
+    /// The number of the last message taken from a peer.
+    pub fn received(&self, from: ShardId) -> u64 {
+        self.post.flow(from).received
     }
 
     pub fn collection_expiries(&self) -> impl Iterator<Item = (Id, u64)> {
@@ -122,6 +137,10 @@ impl Shard {
     /// The next messages for a peer that is known to have taken those up to `taken`.
     pub fn mail(&self, peer: ShardId, taken: u64) -> Option<Mail> {
         self.post.mail(peer, taken)
+    }
+
+    fn is_live(&self, collection: &Id, object: &Object, now_ms: u64) -> bool {
+        !self.has_expired(collection, now_ms) && !object.is_expired(now_ms)
     }
 
     fn epoch(&self) -> u64 {

@@ -129,8 +129,7 @@ impl Shard {
         for &span in spans {
             let departures = self.post.departures(span)?.filter(|(collection, object)| {
                 **collection == selection.collection
-                    && !self.has_expired(collection, now_ms)
-                    && !object.is_expired(now_ms)
+                    && self.is_live(collection, object, now_ms)
                     && selection.holds(object)
             });
             selected.extend(departures.map(|(_, object)| object.clone()));
