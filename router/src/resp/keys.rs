@@ -97,18 +97,24 @@ pub async fn expire(
             ))
         })?;
 
-    let info = router.collection(key.clone(), deadline()).await?;
-    let applies = info.objects > 0
-        && match info.expires_at_ms.map(|old_ms| old_ms as i64) {
+    let mut applies = true;
+    if given.contains(&true) {
+        let info = router.collection(key.clone(), deadline()).await?;
+        applies = match info.expires_at_ms.map(|old_ms| old_ms as i64) {
             None => !xx && !gt,
             Some(old_ms) => !(nx || (gt && at_ms <= old_ms) || (lt && at_ms >= old_ms)),
         };
+    }
     if applies && at_ms <= now_ms {
-        router.drop_collection(key, None, deadline()).await?;
+        applies = router.drop_collection(key, None, deadline()).await?;
     } else if applies {
-        router
+        match router
             .expire_collection(key, Some(at_ms as u64), deadline())
-            .await?;
+            .await
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => applies = false,
+            result => result?,
+        }
     }
     replies.count(applies.into());
     Ok(())

@@ -2,10 +2,9 @@
 
 use std::mem;
 
-use futures::future::try_join_all;
 use nearby_proto::json;
 use nearby_proto::model::{
-    Attributes, Change, Condition, Error, ErrorKind, Expiry, Id, Key, Outcome, Put, Write, Written,
+    Attributes, Change, Condition, Error, ErrorKind, Expiry, Key, Outcome, Put, Write, Written,
     limits::{BATCH_WRITES_MAX, TTL_MAX_MS},
 };
 
@@ -20,8 +19,6 @@ use crate::Router;
 pub struct Writes {
     writes: Vec<Write>,
     commands: Vec<Pending>,
-    /// The keys that lose members.
-    shrinking: Vec<Id>,
 }
 
 /// A command that waits for the next `len` results.
@@ -75,7 +72,6 @@ impl Writes {
         self.extend(len, || Ok(Write::delete(&collection, &arguments.id()?)))?;
         let cells = Vec::new();
         self.commands.push(Pending { len, cells });
-        self.shrinking.push(collection);
         Ok(())
     }
 
@@ -97,16 +93,7 @@ impl Writes {
     pub async fn run(&mut self, router: &Router, replies: &mut Replies) {
         let len = self.writes.len();
         let writes = mem::replace(&mut self.writes, Vec::with_capacity(len.min(1024)));
-        let results = if self.shrinking.is_empty() {
-            write(router, writes).await
-        } else {
-            Box::pin(write_and_tidy(
-                router,
-                writes,
-                mem::take(&mut self.shrinking),
-            ))
-            .await
-        };
+        let results = write(router, writes).await;
         let mut rest = &results[..];
         for command in self.commands.drain(..) {
             let results = rest.split_off(..command.len).expect("one result per write");
@@ -129,60 +116,6 @@ async fn write(router: &Router, writes: Vec<Write>) -> Vec<Result<Written, Error
         results.extend(router.write(part.to_vec(), None, deadline()).await);
     }
     results
-}
-
-/// In Redis a key's expiry goes with its last member, while a collection's outlives its objects.
-/// So a batch stops before it adds to an expiring key that it may have emptied.
-async fn write_and_tidy(
-    router: &Router,
-    writes: Vec<Write>,
-    mut shrinking: Vec<Id>,
-) -> Vec<Result<Written, Error>> {
-    shrinking.sort_unstable();
-    shrinking.dedup();
-    let mut expiring = Vec::new();
-    for keys in shrinking.chunks(64) {
-        let infos = keys
-            .iter()
-            .map(|key| router.collection(key.clone(), deadline()));
-        match try_join_all(infos).await {
-            Ok(infos) => expiring.extend(
-                (keys.iter().zip(infos))
-                    .filter_map(|(key, info)| info.expires_at_ms.and(Some(key))),
-            ),
-            // One unreachable shard must not stop removals from the others.
-            Err(_) => break,
-        }
-    }
-    if expiring.is_empty() {
-        return write(router, writes).await;
-    }
-    let removes = |write: &Write| {
-        write.change == Change::Delete && expiring.binary_search(&&write.key.collection).is_ok()
-    };
-    let mut results = Vec::with_capacity(writes.len());
-    let stays =
-        |a: &Write, b: &Write| !removes(a) || (removes(b) && a.key.collection == b.key.collection);
-    for part in writes.chunk_by(stays) {
-        results.extend(write(router, part.to_vec()).await);
-        if let Some(last) = part.last().filter(|last| removes(last))
-            && let Err(error) = forget_expiry_if_empty(router, &last.key.collection).await
-            && let Some(result @ Ok(_)) = results.last_mut()
-        {
-            let message = format!("the member is gone, but the key's expiry may remain: {error}");
-            *result = Err(Error::new(ErrorKind::OutcomeUnknown, message));
-        }
-    }
-    results
-}
-
-async fn forget_expiry_if_empty(router: &Router, key: &Id) -> Result<(), Error> {
-    if router.collection(key.clone(), deadline()).await?.objects == 0 {
-        router
-            .expire_collection(key.clone(), None, deadline())
-            .await?;
-    }
-    Ok(())
 }
 
 impl Pending {
