@@ -1,0 +1,225 @@
+//! Checks each object's history for linearizability, and cuts a bad one down to its cause.
+
+use std::{collections::HashMap, time::Duration};
+
+use nearby_proto::model::Consistency;
+use porcupine_rs::{CheckResult, Operation, check_operations_timeout};
+
+use super::{
+    Breach, Violation,
+    effects::{Effect, Effects},
+    model::{Action, Model, Step},
+};
+use crate::history::{Answer, Collection, Key, Op, Record, Seen};
+
+/// A write with an unknown outcome may take effect at any later time, but each one left open
+/// doubles the search. So the first try closes it this long after its end; an order found that
+/// way is an order all the same. Only a history that fails is tried with them all left open.
+const GRACE: Duration = Duration::from_secs(10);
+const FOR_EVER: Duration = Duration::from_secs(1 << 30);
+const SEARCH_TIME_MAX: Duration = Duration::from_secs(30);
+/// How many of the reads before a bad answer may be shown, and how many of the writes.
+const READS_SHOWN_MAX: usize = 64;
+const WRITES_SHOWN: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    step: Step,
+    record: &'a Record,
+}
+
+pub fn check(history: &[Record], effects: &Effects) -> impl Iterator<Item = Violation> {
+    let mut reads: HashMap<Collection, Vec<&Record>> = HashMap::new();
+    for record in history {
+        let collection = match &record.op {
+            Op::Get(key, ..) => key.collection,
+            Op::Search(search, _) => search.circle.collection,
+            Op::Write(..) | Op::Count(..) => continue,
+        };
+        reads.entry(collection).or_default().push(record);
+    }
+    effects.iter().filter_map(move |(key, effects)| {
+        let reads = reads.get(&key.collection).into_iter().flatten();
+        let mut entries = telling(reads.filter_map(|record| Entry::read(record, *key)));
+        entries.extend(effects.iter().map(Entry::write));
+        entries.sort_by_key(|entry| entry.step.ended);
+        let first_try = order(&entries, GRACE);
+        if first_try == CheckResult::Ok || order(&entries, FOR_EVER) == CheckResult::Ok {
+            return None;
+        }
+        Some(match first_try {
+            CheckResult::Illegal => explain(*key, &entries),
+            _ => Violation::new(
+                Breach::Undecided,
+                format!("{key}: {} operations took too long", entries.len()),
+            ),
+        })
+    })
+}
+
+/// Leaves out the reads that others imply, since overlapping reads multiply the search.
+///
+/// No two writes share a value, so an object holds each for one stretch of time. If that stretch
+/// meets the value's first read to end and its last read to begin, it meets them all.
+fn telling<'a>(reads: impl Iterator<Item = Entry<'a>>) -> Vec<Entry<'a>> {
+    let mut kept = Vec::new();
+    let mut extremes: HashMap<Seen, [Entry; 2]> = HashMap::new();
+    for read in reads {
+        let Action::Read(Some(seen)) = read.step.action else {
+            kept.push(read);
+            continue;
+        };
+        let [first, last] = extremes.entry(seen).or_insert([read; 2]);
+        if read.step.ended < first.step.ended {
+            *first = read;
+        }
+        if read.step.began > last.step.began {
+            *last = read;
+        }
+    }
+    for [first, last] in extremes.into_values() {
+        kept.push(first);
+        if last.step.began > first.step.began {
+            kept.push(last);
+        }
+    }
+    kept
+}
+
+fn order(entries: &[Entry], grace: Duration) -> CheckResult {
+    let operations: Vec<Operation<Model>> = entries
+        .iter()
+        .map(|&Entry { mut step, .. }| {
+            if matches!(step.action, Action::Write(_, None)) {
+                step.ended += grace;
+            }
+            Operation {
+                client_id: None,
+                call_time: step.began.as_nanos() as i64,
+                return_time: step.ended.as_nanos() as i64,
+                op: step,
+                metadata: None,
+            }
+        })
+        .collect();
+    check_operations_timeout(&operations, SEARCH_TIME_MAX)
+}
+
+/// Finds the first answer that no order explains, and the fewest reads that it contradicts.
+/// Leaving out a read, or forgetting a write's answer, never makes a good history bad.
+fn explain(key: Key, entries: &[Entry]) -> Violation {
+    let illegal = |entries: &[Entry]| order(entries, GRACE) == CheckResult::Illegal;
+    let up_to = |last: usize| -> Vec<Entry> {
+        let unanswered = entries[last + 1..]
+            .iter()
+            .filter(|entry| entry.step.began <= entries[last].step.ended)
+            .filter_map(Entry::unanswered);
+        entries[..=last].iter().copied().chain(unanswered).collect()
+    };
+    let places: Vec<usize> = (0..entries.len() - 1).collect();
+    let last = places.partition_point(|last| !illegal(&up_to(*last)));
+    let culprit = entries[last];
+
+    let (mut reads, writes): (Vec<_>, Vec<_>) = up_to(last).into_iter().partition(Entry::is_read);
+    let earlier: Vec<_> = reads
+        .drain(..reads.len().saturating_sub(READS_SHOWN_MAX))
+        .collect();
+    let mut context = writes.clone();
+    if !illegal(&[&context[..], &reads].concat()) {
+        context.extend(earlier);
+    }
+    let mut place = 0;
+    while place < reads.len() {
+        let read = reads.remove(place);
+        if !illegal(&[&context[..], &reads].concat()) {
+            reads.insert(place, read);
+            place += 1;
+        }
+    }
+
+    let since = reads.first().unwrap_or(&culprit).step.began;
+    let settled = writes.partition_point(|write| write.step.ended < since);
+    let (old, recent) = writes.split_at(settled.saturating_sub(WRITES_SHOWN));
+    let source = old.iter().filter(|write| culprit.shows(write));
+    let mut shown: Vec<_> = source.chain(recent).chain(&reads).collect();
+    shown.sort_by_key(|entry| entry.step.began);
+    let (breach, what) = match culprit.step.action {
+        Action::Omit { .. } => (Breach::Gap, "matched throughout a search that left it out"),
+        _ => (
+            Breach::NotLinearizable,
+            "got an answer that no order allows",
+        ),
+    };
+    let summary = format!("{key} {what}, at {:.4}", culprit.step.ended.as_secs_f64());
+    Violation::new(breach, summary).with(shown.iter().map(|op| op.record.describe(Some(key.id))))
+}
+
+impl<'a> Entry<'a> {
+    fn write(effect: &Effect<'a>) -> Self {
+        let step = Step {
+            began: effect.began,
+            ended: effect.record.ended,
+            action: Action::Write(effect.write, effect.reply),
+        };
+        Self {
+            step,
+            record: effect.record,
+        }
+    }
+
+    /// What a get or a search of the object's collection says about it, if anything.
+    fn read(record: &'a Record, key: Key) -> Option<Self> {
+        let action = match &record.op {
+            Op::Get(asked, consistency, Answer::Ok(seen))
+                if *asked == key && *consistency != Consistency::Stale =>
+            {
+                Action::Read(*seen)
+            }
+            Op::Search(search, Answer::Ok(listing)) if search.consistency != Consistency::Stale => {
+                match listing.hits.iter().find(|hit| hit.0 == key.id) {
+                    Some((_, seen)) => Action::Read(Some(*seen)),
+                    None if listing.has_gaps => return None,
+                    None => {
+                        // A full listing vouches only for what is nearer than its last hit.
+                        let mut circle = search.circle;
+                        if search.limit == Some(listing.hits.len() as u32) {
+                            circle.radius_m = circle.centre.distance_m(listing.hits.last()?.1.spot);
+                        }
+                        let odd_only = search.odd_only;
+                        Action::Omit { circle, odd_only }
+                    }
+                }
+            }
+            _ => return None,
+        };
+        let step = Step {
+            began: record.began,
+            ended: record.ended,
+            action,
+        };
+        Some(Self { step, record })
+    }
+
+    fn is_read(&self) -> bool {
+        !matches!(self.step.action, Action::Write(..))
+    }
+
+    /// A write as it looked before its answer came.
+    fn unanswered(&self) -> Option<Self> {
+        let Action::Write(write, _) = self.step.action else {
+            return None;
+        };
+        let mut entry = *self;
+        entry.step.action = Action::Write(write, None);
+        Some(entry)
+    }
+
+    /// Whether this is a read of the position that `put` wrote.
+    fn shows(&self, put: &Self) -> bool {
+        matches!(
+            (self.step.action, put.step.action),
+            (Action::Read(Some(seen)), Action::Write(write, _))
+                if write.change.spot() == Some(seen.spot)
+        )
+    }
+}
