@@ -24,7 +24,7 @@ pub(crate) enum Overlap {
 }
 
 /// Covers rounding, at about a tenth of a millimetre.
-const MARGIN_DEG: f64 = 1e-9;
+pub(crate) const MARGIN_DEG: f64 = 1e-9;
 
 impl Bounds {
     pub const WORLD: Bounds = Bounds {
@@ -211,6 +211,6 @@ impl From<Point> for Bounds {
 
 /// One instruction, where `f64::max` spends several on NaN.
 #[inline(always)]
-fn larger(a: f64, b: f64) -> f64 {
+pub(crate) fn larger(a: f64, b: f64) -> f64 {
     if a > b { a } else { b }
 }

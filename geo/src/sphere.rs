@@ -87,7 +87,7 @@ pub(crate) fn haversine_below(distance_m: f64) -> f64 {
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
     pub point: Point,
-    cos_lat: f64,
+    pub cos_lat: f64,
 }
 
 impl Origin {
@@ -188,7 +188,7 @@ impl Origin {
 
 /// A direction from the Earth's centre.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Vector(f64, f64, f64);
+pub(crate) struct Vector(pub f64, pub f64, pub f64);
 
 impl Vector {
     #[inline(always)]

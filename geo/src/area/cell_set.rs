@@ -5,7 +5,8 @@ use std::{fmt, ops::ControlFlow};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{InvalidArea, box_tree::BoxTree};
-use crate::{Cell, Grid, Point, bounds::Bounds, sphere::Vector};
+use crate::bounds::{Bounds, Overlap};
+use crate::{Cell, Grid, Point, sphere::Vector};
 
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Vec<Cell>")]
@@ -30,8 +31,15 @@ impl CellSet {
             .any(|grid| self.cells.binary_search(&grid.cell(point)).is_ok())
     }
 
-    pub(super) fn may_touch(&self, bounds: &Bounds) -> bool {
-        self.tree.search(bounds, ControlFlow::Break).is_break()
+    pub(super) fn overlap(&self, bounds: &Bounds) -> Overlap {
+        let listed = |cell| self.cells.binary_search(&cell).is_ok();
+        if self.tree.search(bounds, ControlFlow::Break).is_continue() {
+            Overlap::None
+        } else if (self.grids.iter()).any(|grid| grid.sole_cell(bounds).is_some_and(listed)) {
+            Overlap::All
+        } else {
+            Overlap::Part
+        }
     }
 
     pub(super) fn bounds(&self) -> Bounds {

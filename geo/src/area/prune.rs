@@ -111,7 +111,7 @@ impl Area {
                 )
             }
             Area::Polygon(ref polygon) => return polygon.overlap(bounds),
-            Area::Cells(ref cells) => (!cells.may_touch(bounds), false),
+            Area::Cells(ref cells) => return cells.overlap(bounds),
         };
         match (none, all) {
             (true, _) => Overlap::None,

@@ -127,9 +127,12 @@ pub(crate) struct Projected {
     depth: f64,
 }
 
+/// Two coordinates, a face and a resolution.
+type Hexagon = (i32, i32, u8, u8);
+
 #[derive(Clone, Copy)]
 struct Name {
-    hexagon: (i32, i32, u8, u8),
+    hexagon: Hexagon,
     cell: CellIndex,
 }
 
@@ -140,8 +143,12 @@ thread_local! {
 impl Projected {
     #[inline]
     pub fn new(point: Point) -> Projected {
+        Projected::towards(point, point.into())
+    }
+
+    #[inline]
+    pub fn towards(point: Point, direction: Vector) -> Projected {
         let icosahedron = &*ICOSAHEDRON;
-        let direction = Vector::from(point);
         let (row, column) = (
             (point.lat + 90.0) as u32 / 4,
             (point.lon + 180.0) as u32 / 4,
@@ -169,27 +176,44 @@ impl Projected {
         self.locate(resolution).0
     }
 
+    /// The cell of every point within `angle` radians, if that is surely one cell.
+    #[inline]
+    pub fn cell_around(&self, resolution: u8, angle: f64) -> Option<CellIndex> {
+        let (hexagon, clearance) = self.hexagon(resolution);
+        (angle < clearance).then(|| self.name(hexagon))
+    }
+
     /// The point's cell, and an angle in radians within which every point has that cell.
     #[inline]
     pub fn locate(&self, resolution: u8) -> (CellIndex, f64) {
+        match self.hexagon(resolution) {
+            (hexagon, clearance) if clearance > 0.0 => (self.name(hexagon), clearance),
+            _ => (self.ask_h3o(resolution), 0.0),
+        }
+    }
+
+    /// The point's hexagon, and the angle to its edge or the face's, less what `h3o` may be off by.
+    #[inline]
+    fn hexagon(&self, resolution: u8) -> (Hexagon, f64) {
         let [a, b] = self.face.axes[usize::from(resolution)].map(|axis| axis.dot(self.on_plane));
         let (i, j, inset) = hexagon(a, b);
         // The projection stretches lengths by up to 1 / cosine², and by less than 1.6 anywhere.
         let planar = inset * HALF_SPACING[usize::from(resolution)];
         let shrink = (self.cosine - planar).max(0.79).powi(2);
         let clearance = (planar * shrink).min(self.depth) - H3_ERROR_RAD;
-        if clearance <= 0.0 {
-            return (self.ask_h3o(resolution), 0.0);
-        }
+        ((i, j, self.face_id, resolution), clearance)
+    }
 
-        let hexagon = (i, j, self.face_id, resolution);
+    #[inline]
+    fn name(&self, hexagon: Hexagon) -> CellIndex {
+        let (i, j, _, resolution) = hexagon;
         // Neighbouring hexagons take different places, so that one city does not evict itself.
         let layer = i32::from(self.face_id) * 16 + i32::from(resolution);
         let place = i
             .wrapping_add(j.wrapping_mul(139))
             .wrapping_add(layer * 6277) as usize
             % NAMES;
-        let cell = RECENT.with_borrow_mut(|names| match names[place] {
+        RECENT.with_borrow_mut(|names| match names[place] {
             Some(name) if name.hexagon == hexagon => name.cell,
             _ => {
                 names[place]
@@ -199,8 +223,7 @@ impl Projected {
                     })
                     .cell
             }
-        });
-        (cell, clearance)
+        })
     }
 
     #[cold]

@@ -1,17 +1,19 @@
 //! H3, geohash and S2 behind one interface. In each grid, every point has exactly one cell.
 
 mod cell;
+mod cube;
 pub(crate) mod geohash;
 pub(crate) mod lattice;
 
 use std::{fmt, ops::RangeInclusive, str::FromStr};
 
-use s2::{cellid::CellID, latlng::LatLng};
 use serde::{Deserialize, Serialize};
 
 pub use self::cell::{Cell, InvalidCell};
 use self::{cell::Id, geohash::Geohash};
 use crate::Point;
+use crate::bounds::{Bounds, MARGIN_DEG};
+use crate::sphere::{Vector, cos_deg};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Scheme {
@@ -91,14 +93,57 @@ impl Grid {
 
     #[inline]
     pub fn cell(self, point: Point) -> Cell {
+        self.cell_towards(point, || point.into())
+    }
+
+    /// The cell of a point whose direction the caller has a quicker way to.
+    #[inline(always)]
+    pub(crate) fn cell_towards(self, point: Point, direction: impl FnOnce() -> Vector) -> Cell {
         Cell(match self.scheme {
-            Scheme::H3 => Id::H3(lattice::Projected::new(point).cell(self.precision)),
-            Scheme::Geohash => Id::Geohash(Geohash::at(point, self.precision)),
-            Scheme::S2 => {
-                let leaf = CellID::from(LatLng::from_degrees(point.lat, point.lon));
-                Id::S2(leaf.parent(self.precision.into()).0)
+            Scheme::H3 => {
+                Id::H3(lattice::Projected::towards(point, direction()).cell(self.precision))
             }
+            Scheme::Geohash => Id::Geohash(Geohash::at(point, self.precision)),
+            Scheme::S2 => Id::S2(cube::cell(point, direction(), self.precision)),
         })
+    }
+
+    /// The cell of every point in `bounds`, if that is surely one cell.
+    pub(crate) fn sole_cell(self, bounds: &Bounds) -> Option<Cell> {
+        let width = (bounds.east - bounds.west).to_radians();
+        let shared = |corners: &[Point]| {
+            let cell = self.cell(corners[0]);
+            (corners[1..].iter().all(|corner| self.cell(*corner) == cell)).then_some(cell)
+        };
+        match self.scheme {
+            Scheme::H3 => {
+                let across = width * cos_deg(bounds.lat_min());
+                let height = (bounds.north - bounds.south).to_radians();
+                let reach = (across * across + height * height).sqrt() / 2.0;
+                let index =
+                    lattice::Projected::new(bounds.centre()).cell_around(self.precision, reach);
+                index.map(Cell::from_h3)
+            }
+            Scheme::Geohash => {
+                let [low, _, high, _] = bounds.corners();
+                shared(&[low, high])
+            }
+            Scheme::S2 => {
+                // A cell is convex, so it holds the great circles between corners that it holds.
+                // Those stray from the parallels by about width² / 16 at most.
+                let pad = (width * width / 8.0).to_degrees() + MARGIN_DEG;
+                let padded = Bounds {
+                    west: bounds.west - pad,
+                    south: bounds.south - pad,
+                    east: bounds.east + pad,
+                    north: bounds.north + pad,
+                };
+                let corners = padded
+                    .corners()
+                    .map(|corner| Point::wrapped(corner.lat, corner.lon));
+                (width < 0.2 && padded.lat_max() < 89.0).then(|| shared(&corners))?
+            }
+        }
     }
 }
 

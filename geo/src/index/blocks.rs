@@ -9,7 +9,8 @@ use crate::Point;
 pub(super) const LANES: usize = 8;
 const PAGE_BLOCKS: usize = 256;
 
-#[derive(Clone, Default)]
+/// A spare lane has a latitude of NaN, which fails every comparison, so scans need no lengths.
+#[derive(Clone)]
 #[repr(C, align(32))]
 pub(super) struct Block {
     pub lats: [f64; LANES],
@@ -18,7 +19,13 @@ pub(super) struct Block {
 }
 
 impl Block {
-    #[inline]
+    const SPARE: Block = Block {
+        lats: [f64::NAN; LANES],
+        lons: [0.0; LANES],
+        slots: [0; LANES],
+    };
+
+    #[inline(always)]
     pub fn get(&self, lane: usize) -> (u32, Point) {
         (
             self.slots[lane],
@@ -64,6 +71,7 @@ impl Blocks {
     pub fn allocate(&mut self, depth: u8) -> u32 {
         if let Some(id) = self.free.pop() {
             self.depths[id as usize] = depth;
+            *self.block_mut(id) = Block::SPARE;
             return id;
         }
         let id = self.depths.len();
@@ -76,7 +84,7 @@ impl Blocks {
         if page.len() == page.capacity() {
             page.reserve_exact((page.len() / 4 + 1).min(PAGE_BLOCKS - page.len()));
         }
-        page.push(Block::default());
+        page.push(Block::SPARE);
         reserve(&mut self.depths, id + 1);
         self.depths.push(depth);
         id as u32
@@ -89,6 +97,15 @@ impl Blocks {
     #[inline]
     pub fn block(&self, id: u32) -> &Block {
         &self.pages[id as usize / PAGE_BLOCKS][id as usize % PAGE_BLOCKS]
+    }
+
+    #[inline]
+    fn block_mut(&mut self, id: u32) -> &mut Block {
+        &mut self.pages[id as usize / PAGE_BLOCKS][id as usize % PAGE_BLOCKS]
+    }
+
+    pub fn vacate(&mut self, place: Place) {
+        self.block_mut(place.block()).lats[place.lane()] = f64::NAN;
     }
 
     #[inline]
@@ -108,8 +125,7 @@ impl Blocks {
 
     #[inline]
     pub fn set_point(&mut self, place: Place, point: Point) -> &mut Block {
-        let id = place.block() as usize;
-        let block = &mut self.pages[id / PAGE_BLOCKS][id % PAGE_BLOCKS];
+        let block = self.block_mut(place.block());
         block.lats[place.lane()] = point.lat;
         block.lons[place.lane()] = point.lon;
         block

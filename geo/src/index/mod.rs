@@ -2,17 +2,24 @@
 //!
 //! Objects are known only by *slot*: a small number that the caller allocates and reuses. Every
 //! answer is the one that a scan with [`Area::contains`] and [`Earth::distance_m`] would give.
+//!
+//! A `tree` of `quad`s keeps the coordinates in `blocks`. A search tries a `sweep` of a `disc` and
+//! falls back on `best_first`; both sift blocks with `kernels` and feed a `ranking`. Counts `walk`.
 
+mod best_first;
 mod blocks;
+mod disc;
 mod kernels;
 mod quad;
 mod ranking;
-mod search;
+mod sweep;
 mod tree;
+mod walk;
 
 use std::{cmp::Ordering, fmt, ops::ControlFlow};
 
-use self::{ranking::Ranking, tree::Tree};
+use self::ranking::{Candidates, Ranking};
+use self::{best_first::Frontier, kernels::Batch, sweep::Reached, tree::Tree};
 use crate::{Area, Cell, Earth, Grid, Point};
 
 /// Up to this many objects are a plain list, which is smaller than a tree and as fast.
@@ -52,6 +59,19 @@ pub struct Found {
     pub slot: u32,
     pub point: Point,
     pub distance_m: f64,
+}
+
+/// The buffers of a search. Each thread keeps one, so that searches allocate nothing.
+#[derive(Default)]
+struct Scratch {
+    candidates: Candidates,
+    batch: Batch,
+    reached: Reached,
+    frontier: Frontier,
+}
+
+thread_local! {
+    static SCRATCH: std::cell::Cell<Option<Box<Scratch>>> = const { std::cell::Cell::new(None) };
 }
 
 impl Index {
@@ -161,14 +181,27 @@ impl Index {
         if query.limit == 0 {
             return;
         }
-        let mut ranking = Ranking::new(query, accept, tie, out);
+        let mut scratch = SCRATCH.take().unwrap_or_default();
+        let Scratch {
+            candidates,
+            batch,
+            reached,
+            frontier,
+        } = &mut *scratch;
+        let mut ranking = Ranking::new(query, accept, tie, candidates, out);
         match &self.0 {
-            Layout::Few(list) => list
-                .iter()
-                .for_each(|&(slot, point)| ranking.consider(slot, point)),
-            Layout::Many(tree) => tree.nearest(&mut ranking),
+            Layout::Few(list) => {
+                batch.fill(list);
+                ranking.offer(batch, f64::INFINITY, ranking.concentric);
+            }
+            Layout::Many(tree) => {
+                if !tree.sweep(&mut ranking, batch, reached) {
+                    tree.best_first(&mut ranking, batch, frontier);
+                }
+            }
         }
         ranking.finish();
+        SCRATCH.set(Some(scratch));
     }
 
     /// Visits each object in the area, in no order, until `visit` breaks.
@@ -181,7 +214,7 @@ impl Index {
         let _stopped = match &self.0 {
             Layout::Few(list) => (list.iter().filter(|entry| area.contains(entry.1, earth)))
                 .try_for_each(|&(slot, point)| visit(slot, point)),
-            Layout::Many(tree) => tree.for_each_in(area, earth, &mut visit),
+            Layout::Many(tree) => tree.for_each_in(area, earth, visit),
         };
     }
 
@@ -194,10 +227,13 @@ impl Index {
         grid: Grid,
         mut visit: impl FnMut(u32, Cell),
     ) {
-        self.for_each_in(area, earth, |slot, point| {
-            visit(slot, grid.cell(point));
-            ControlFlow::Continue(())
-        });
+        match &self.0 {
+            Layout::Few(_) => self.for_each_in(area, earth, |slot, point| {
+                visit(slot, grid.cell(point));
+                ControlFlow::Continue(())
+            }),
+            Layout::Many(tree) => tree.for_each_cell(area, earth, grid, visit),
+        }
     }
 }
 
@@ -224,9 +260,9 @@ fn heap_bytes<T>(items: &Vec<T>) -> usize {
     items.capacity() * size_of::<T>()
 }
 
-/// Makes room for `len` items, growing by an eighth where `Vec` would double.
+/// Makes room for `len` items, growing by a sixteenth where `Vec` would double.
 fn reserve<T>(items: &mut Vec<T>, len: usize) {
     if len > items.capacity() {
-        items.reserve_exact(len + len / 8 - items.len());
+        items.reserve_exact(len + len / 16 - items.len());
     }
 }

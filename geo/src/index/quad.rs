@@ -75,12 +75,18 @@ impl Quad {
         }
     }
 
+    /// The west and south edges and the length of a side, in degrees.
+    #[inline(always)]
+    pub fn extent(self) -> (f64, f64, f64) {
+        let degrees = |step: u32| f64::from((step ^ 1 << 31) as i32) / STEPS_PER_DEGREE;
+        let size = (1i64 << 32 >> self.depth) as f64 / STEPS_PER_DEGREE;
+        (degrees(self.corner.x), degrees(self.corner.y), size)
+    }
+
     /// The part of the square that lies on Earth.
     #[inline(always)]
     pub fn bounds(self) -> Bounds {
-        let degrees = |step: u32| f64::from((step ^ 1 << 31) as i32) / STEPS_PER_DEGREE;
-        let size = (1i64 << 32 >> self.depth) as f64 / STEPS_PER_DEGREE;
-        let (west, south) = (degrees(self.corner.x), degrees(self.corner.y));
+        let (west, south, size) = self.extent();
         Bounds {
             west: west.max(-180.0),
             south: south.max(-90.0),

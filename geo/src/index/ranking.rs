@@ -2,12 +2,20 @@
 
 use std::cmp::Ordering;
 
-use smallvec::SmallVec;
-
-use super::kernels::{self, BATCH};
+use super::kernels::{self, Batch, RANKED_MAX};
 use super::{Found, Nearest};
 use crate::sphere::{Origin, haversine_above, haversine_below};
-use crate::{Area, Earth, Point};
+use crate::{Area, Earth};
+
+/// The candidates that a thread keeps room for between searches.
+const RETAINED_MAX: usize = 1 << 15;
+
+/// Objects that may rank, and room to sort them.
+#[derive(Default)]
+pub(super) struct Candidates {
+    found: Vec<Found>,
+    keys: Vec<i64>,
+}
 
 pub(super) struct Ranking<'a, Accept, Tie> {
     pub query: &'a Nearest<'a>,
@@ -21,15 +29,24 @@ pub(super) struct Ranking<'a, Accept, Tie> {
     max_m: f64,
     /// The number of candidates at which it pays to drop the worst.
     trim_at: usize,
-    /// How many candidates there were when they were last in order.
-    sorted_len: usize,
+    /// The last candidate that ranks, once the limit is reached.
+    worst: Option<Found>,
     accept: Accept,
     tie: Tie,
-    found: &'a mut Vec<Found>,
+    candidates: &'a mut Candidates,
+    /// The best so far, in order. `candidates` holds those that came since.
+    best: &'a mut Vec<Found>,
 }
 
 impl<'a, Accept: FnMut(u32, f64) -> bool, Tie: Fn(u32, u32) -> Ordering> Ranking<'a, Accept, Tie> {
-    pub fn new(query: &'a Nearest, accept: Accept, tie: Tie, found: &'a mut Vec<Found>) -> Self {
+    #[inline]
+    pub fn new(
+        query: &'a Nearest,
+        accept: Accept,
+        tie: Tie,
+        candidates: &'a mut Candidates,
+        best: &'a mut Vec<Found>,
+    ) -> Self {
         let range_m = match *query.area {
             Area::Everywhere => Some((0.0, f64::INFINITY)),
             Area::Circle { centre, radius_m } if centre == query.from => Some((0.0, radius_m)),
@@ -55,47 +72,56 @@ impl<'a, Accept: FnMut(u32, f64) -> bool, Tie: Fn(u32, u32) -> Ordering> Ranking
             min_m,
             max_m,
             trim_at: query.limit,
-            sorted_len: 0,
+            worst: None,
             accept,
             tie,
-            found,
+            candidates,
+            best,
         }
     }
 
-    /// Offers an object of which nothing is known yet.
-    pub fn consider(&mut self, slot: u32, point: Point) {
-        let haversine = self.origin.haversine(point.lat, point.lon);
-        if (self.haversine_min..=self.haversine_max).contains(&haversine) {
-            self.offer(slot, point, haversine, self.concentric);
-        }
+    /// How many objects have been accepted and not yet dropped.
+    pub fn len(&self) -> usize {
+        self.best.len() + self.candidates.found.len()
     }
 
-    #[inline(always)]
-    pub fn offer(&mut self, slot: u32, point: Point, haversine: f64, surely_in_area: bool) {
+    /// Leaves out the objects whose haversines are above `end`.
+    #[inline]
+    pub fn offer(&mut self, batch: &mut Batch, end: f64, surely_in_area: bool) {
         let Nearest {
             from, area, earth, ..
         } = *self.query;
-        if !surely_in_area && !area.contains(point, earth) {
-            return;
-        }
-        let distance_m = match earth {
-            Earth::Sphere => self.origin.finish_m(point, haversine),
-            _ => earth.distance_m(from, point),
-        };
-        if (self.min_m..=self.max_m).contains(&distance_m) && (self.accept)(slot, distance_m) {
-            self.found.push(Found {
-                slot,
-                point,
-                distance_m,
-            });
+        let haversines = self.haversine_min..=self.haversine_max.min(end);
+        kernels::measure(&self.origin, batch);
+        for (slot, point, haversine) in batch.iter() {
+            if !haversines.contains(&haversine) || !surely_in_area && !area.contains(point, earth) {
+                continue;
+            }
+            let distance_m = match earth {
+                Earth::Sphere => self.origin.finish_m(point, haversine),
+                _ => earth.distance_m(from, point),
+            };
+            let loses_tie = |worst: Found| {
+                worst.distance_m == distance_m && (self.tie)(slot, worst.slot).is_gt()
+            };
+            if (self.min_m..=self.max_m).contains(&distance_m)
+                && !self.worst.is_some_and(loses_tie)
+                && (self.accept)(slot, distance_m)
+            {
+                self.candidates.found.push(Found {
+                    slot,
+                    point,
+                    distance_m,
+                });
+            }
         }
     }
 
-    /// Once the limit is reached, narrows the range to the worst candidate that is kept. Objects at
-    /// that very distance stay in range, since they may win the tie.
+    /// Once the limit is reached, narrows the range to the worst candidate that ranks. Objects at that
+    /// very distance stay in range, since they may win the tie.
     #[inline]
     pub fn trim(&mut self) {
-        if self.found.len() < self.trim_at {
+        if self.len() < self.trim_at {
             return;
         }
         let Nearest {
@@ -105,84 +131,73 @@ impl<'a, Accept: FnMut(u32, f64) -> bool, Tie: Fn(u32, u32) -> Ordering> Ranking
             ..
         } = *self.query;
         self.keep_best();
-        self.trim_at = limit + limit / 4 + 1;
-        let worst_m = self.found[limit - 1].distance_m;
+        self.trim_at = limit + limit / 2 + 1;
+        let worst = *self.worst.insert(self.best[limit - 1]);
         if farthest {
-            (self.min_m, self.haversine_min) =
-                (worst_m, haversine_below(earth.sphere_min_m(worst_m)));
+            self.min_m = worst.distance_m;
+            self.haversine_min = haversine_below(earth.sphere_min_m(self.min_m));
         } else {
-            (self.max_m, self.haversine_max) =
-                (worst_m, haversine_above(earth.sphere_max_m(worst_m)));
+            self.max_m = worst.distance_m;
+            self.haversine_max = haversine_above(earth.sphere_max_m(self.max_m));
         }
     }
 
     pub fn finish(mut self) {
-        if self.found.len() > self.query.limit {
+        if !self.candidates.found.is_empty() {
             self.keep_best();
         }
-        if self.found.len() != self.sorted_len {
-            sort(self.found, usize::MAX, self.query.farthest, &self.tie);
+        if self.candidates.found.capacity() > RETAINED_MAX {
+            *self.candidates = Candidates::default();
         }
     }
 
-    /// Leaves `limit` candidates, with the worst one last.
+    /// Merges the candidates into `best`.
     fn keep_best(&mut self) {
+        const POSITION: i64 = u32::MAX as i64;
         let Nearest {
             limit, farthest, ..
         } = *self.query;
-        if self.found.len() <= BATCH {
-            sort(self.found, limit, farthest, &self.tie);
-            self.sorted_len = limit;
+        let Candidates { found, keys } = self.candidates;
+        found.append(self.best);
+
+        // A key is the top half of a distance and then a position. Keys settle nearly every comparison.
+        keys.clear();
+        keys.extend(found.iter().zip(0..).map(|(found, position)| {
+            let rough = found.distance_m.to_bits() as i64 ^ -i64::from(farthest);
+            rough & !POSITION | position
+        }));
+        if keys.len() > RANKED_MAX && keys.len() > limit {
+            let last = *keys.select_nth_unstable(limit - 1).1 | POSITION;
+            keys.retain(|key| *key <= last);
+        }
+        if keys.len() > RANKED_MAX {
+            keys.sort_unstable();
         } else {
-            self.found
-                .select_nth_unstable_by(limit - 1, |a, b| order(a, b, farthest, &self.tie));
-            self.sorted_len = 0;
+            kernels::sort(keys);
         }
-        self.found.truncate(limit);
-    }
-}
 
-#[inline]
-fn order(a: &Found, b: &Found, farthest: bool, tie: &impl Fn(u32, u32) -> Ordering) -> Ordering {
-    let by_distance = a.distance_m.total_cmp(&b.distance_m);
-    (if farthest {
-        by_distance.reverse()
-    } else {
-        by_distance
-    })
-    .then_with(|| tie(a.slot, b.slot))
-}
-
-/// Puts the best `limit` first, in order, and may drop the rest.
-fn sort(found: &mut Vec<Found>, limit: usize, farthest: bool, tie: &impl Fn(u32, u32) -> Ordering) {
-    const POSITION: i32 = BATCH as i32 - 1;
-    let len = found.len();
-    if !(2..=BATCH).contains(&len) {
-        return found.sort_unstable_by(|a, b| order(a, b, farthest, tie));
-    }
-    // A key is the top bits of a distance and then a position. Keys settle nearly every comparison.
-    let (mut keys, mut sorted) = ([0; BATCH], [0; BATCH]);
-    for ((key, candidate), position) in keys.iter_mut().zip(&*found).zip(0..) {
-        let rough = (candidate.distance_m.to_bits() >> 32) as i32 ^ -i32::from(farthest);
-        *key = rough & !POSITION | position;
-    }
-    kernels::sort(&keys, len, &mut sorted);
-
-    let candidate = |key: &i32| &found[(key & POSITION) as usize];
-    let mut done = 0;
-    for run in sorted[..len].chunk_by_mut(|a, b| a | POSITION == b | POSITION) {
-        if run.len() > 1 {
-            run.sort_unstable_by(|a, b| order(candidate(a), candidate(b), farthest, tie));
+        let candidate = |key: &i64| &found[(key & POSITION) as usize];
+        let order = |a: &i64, b: &i64| {
+            let (a, b) = (candidate(a), candidate(b));
+            let nearer = a.distance_m.total_cmp(&b.distance_m);
+            (if farthest { nearer.reverse() } else { nearer })
+                .then_with(|| (self.tie)(a.slot, b.slot))
+        };
+        let mut left = limit;
+        for run in keys.chunk_by_mut(|a, b| a | POSITION == b | POSITION) {
+            let kept = run.len().min(left);
+            if run.len() > 1 {
+                run.select_nth_unstable_by(kept - 1, order)
+                    .0
+                    .sort_unstable_by(order);
+            }
+            left -= kept;
+            if left == 0 {
+                break;
+            }
         }
-        done += run.len();
-        if done >= limit {
-            break;
-        }
+        self.best
+            .extend(keys.iter().take(limit).map(|key| *candidate(key)));
+        found.clear();
     }
-    let best: SmallVec<[Found; BATCH]> = sorted[..len.min(limit)]
-        .iter()
-        .map(|key| *candidate(key))
-        .collect();
-    found.clear();
-    found.extend_from_slice(&best);
 }

@@ -15,7 +15,11 @@ use crate::{Point, bounds::Bounds};
 pub(super) const LEAF_MAX: usize = 96;
 const LEAF_BLOCKS: usize = LEAF_MAX / LANES;
 
-/// A [`Node`] in four bytes.
+/// The low bits of a link to a leaf, which count its blocks.
+const COUNT_BITS: u32 = 4;
+const COUNT_MAX: usize = (1 << COUNT_BITS) - 1;
+
+/// A [`Node`] in four bytes, with a leaf's rough size, which saves a search one cache miss.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Link(i32);
 
@@ -32,8 +36,30 @@ impl Link {
         Link(id as i32 + 1)
     }
 
-    fn leaf(id: usize) -> Link {
-        Link(!(id as i32))
+    fn leaf(id: usize, blocks: usize) -> Link {
+        let bits = id << COUNT_BITS | blocks.min(COUNT_MAX);
+        Link(!i32::try_from(bits).expect("the index is full"))
+    }
+
+    /// About how many objects a leaf holds, unless it is a crowd. It is 0 for any other node.
+    #[inline]
+    pub fn rough_len(self) -> usize {
+        let blocks = if self.is_leaf() {
+            !self.0 as usize & COUNT_MAX
+        } else {
+            0
+        };
+        (blocks * LANES).saturating_sub(LANES / 2)
+    }
+
+    #[inline]
+    pub fn is_branch(self) -> bool {
+        self.0 > 0
+    }
+
+    #[inline]
+    pub fn is_leaf(self) -> bool {
+        self.0 < 0
     }
 
     #[inline]
@@ -41,12 +67,13 @@ impl Link {
         match self.0 {
             1.. => Node::Branch(self.0 as usize - 1),
             0 => Node::Empty,
-            _ => Node::Leaf(!self.0 as usize),
+            _ => Node::Leaf(!self.0 as usize >> COUNT_BITS),
         }
     }
 }
 
 #[derive(Clone, Default)]
+#[repr(align(64))]
 pub(super) struct Leaf {
     pub len: usize,
     /// Only a crowd at [`DEPTH_MAX`] spills to the heap.
@@ -100,7 +127,7 @@ type Hook = Option<(usize, usize)>;
 
 #[derive(Clone, Default)]
 pub(super) struct Tree {
-    root: Link,
+    pub root: Link,
     pub branches: Pool<[Link; 4]>,
     pub leaves: Pool<Leaf>,
     pub blocks: Blocks,
@@ -220,11 +247,7 @@ impl Tree {
         let (hook, depth) = self.descend(hook, depth, Key::new(point), DEPTH_MAX);
         let id = match self.link(hook).node() {
             Node::Leaf(id) => id,
-            _ => {
-                let id = self.leaves.allocate();
-                self.set_link(hook, Link::leaf(id));
-                id
-            }
+            _ => self.leaves.allocate(),
         };
         let leaf = &mut self.leaves.items[id];
         if leaf.len == LEAF_MAX && depth < DEPTH_MAX {
@@ -240,6 +263,8 @@ impl Tree {
         }
         let place = leaf.place(leaf.len);
         leaf.len += 1;
+        let link = Link::leaf(id, leaf.blocks.len());
+        self.set_link(hook, link);
         self.blocks.set(place, slot, point);
         self.places[slot as usize] = place;
     }
@@ -272,10 +297,13 @@ impl Tree {
             self.blocks.set(place, slot, point);
             self.places[slot as usize] = place;
         }
+        self.blocks.vacate(last);
         if leaf.len.is_multiple_of(LANES) {
             leaf.blocks.pop();
             self.blocks.release(last.block());
-            if leaf.len == 0 {
+            if let blocks @ 1.. = leaf.blocks.len() {
+                self.set_link(hook, Link::leaf(id, blocks));
+            } else {
                 self.set_link(hook, Link::EMPTY);
                 self.dissolve(id, hook, depth);
             }

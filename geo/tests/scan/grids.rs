@@ -1,5 +1,6 @@
 use nearby_geo::{Cell, Grid, Point, Scheme};
 use rand::RngExt;
+use s2::{cellid::CellID, latlng::LatLng};
 
 use crate::{awkward::for_seeds, lon_lat, round_trip};
 
@@ -25,6 +26,23 @@ fn h3_cells_equal_those_of_h3o() {
                 u64::from(expected),
                 "{point} in {grid}"
             );
+        }
+    });
+}
+
+#[test]
+fn s2_cells_equal_those_of_the_s2_crate() {
+    for_seeds(600, |awkward| {
+        let level = awkward.rng.random_range(0..=30);
+        let grid = Grid::new(Scheme::S2, level).unwrap();
+        let place = awkward.place();
+        for _ in 0..50 {
+            let edge = awkward.on_boundary(grid.cell(place));
+            for point in [place, edge, awkward.near(edge, edge.distance_m(place))] {
+                let leaf = CellID::from(LatLng::from_degrees(point.lat(), point.lon()));
+                let expected = (Scheme::S2, leaf.parent(level.into()).0);
+                assert_eq!(expected, grid.cell(point).into(), "{point} in {grid}");
+            }
         }
     });
 }

@@ -1,6 +1,7 @@
-use std::{collections::BTreeMap, ops::ControlFlow};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 
-use nearby_geo::{Area, EARTH_RADIUS_M, Earth, Found, Index, Nearest, Point};
+use nearby_geo::{Area, EARTH_RADIUS_M, Earth, Found, Grid, Index, Nearest, Point};
 use rand::RngExt;
 
 use crate::awkward::{Awkward, for_seeds};
@@ -161,6 +162,44 @@ fn searches_equal_a_scan_while_objects_come_move_and_go() {
 }
 
 #[test]
+fn pages_list_each_object_once_among_ties_and_filters() {
+    for_seeds(60, |awkward| {
+        let (place, spread_m) = (awkward.place(), awkward.scale(1.0, 5e5));
+        let mut pair = Pair::default();
+        let mut point = place;
+        for at in 0..1500 {
+            // Some crowd on one coordinate, and all arrive out of order.
+            if !(200..500).contains(&at) && !awkward.one_in(5) {
+                point = awkward.near(place, spread_m);
+            }
+            pair.put(at * 7919 % 1500, point);
+        }
+        let (from, every) = (awkward.near(place, spread_m), awkward.pick(&[1, 10]));
+        let area = Area::circle(from, spread_m * awkward.scale(0.1, 3.0)).unwrap();
+        let passes = |slot: u32| slot.is_multiple_of(every);
+        let mut page = query(from, &area, usize::MAX);
+        let expected = pair.scan(&page, passes);
+
+        page.limit = awkward.pick(&[1, 20, 150]);
+        let mut listed: Vec<Found> = Vec::new();
+        loop {
+            let last = listed.last().map(|last| (last.distance_m, last.slot));
+            page.start_m = last.map(|last| last.0);
+            let mut offered = BTreeSet::new();
+            let found = pair.nearest(&page, |slot, distance_m| {
+                assert!(offered.insert(slot), "{slot} was offered twice");
+                passes(slot) && Some((distance_m, slot)) > last
+            });
+            listed.extend(&found);
+            if found.len() < page.limit {
+                break;
+            }
+        }
+        assert!(listed == expected, "{page:?}");
+    });
+}
+
+#[test]
 fn reported_searches_find_what_they_should() {
     let slots = |points: &[(f64, f64)], (lon, lat), radius_m, limit| {
         let area = Area::circle(lon_lat(lon, lat), radius_m).unwrap();
@@ -239,24 +278,44 @@ fn a_search_looks_at_few_objects_even_on_a_late_page_or_from_afar() {
 
 #[test]
 fn cells_are_those_of_the_grid() {
-    for_seeds(30, |awkward| {
-        let (mut pair, place, grid) = (Pair::default(), awkward.place(), awkward.grid());
-        (0..1000).for_each(|slot| pair.put(slot, awkward.near(place, 1e5)));
-        let area = awkward.area(place, 1e5);
+    for_seeds(300, |awkward| {
+        // Squares of every size, on and around the edge of a cell.
+        let (mut pair, grid) = (Pair::default(), awkward.grid());
+        let cell = grid.cell(awkward.place());
+        let place = awkward.on_boundary(cell);
+        let spread_m = place.distance_m(cell.centre()) * awkward.scale(0.001, 5.0);
+        (0..1500).for_each(|slot| pair.put(slot, awkward.near(place, spread_m)));
+        let area = match awkward.rng.random_range(0..3) {
+            0 => Area::Everywhere,
+            1 => Area::cells([cell]).unwrap(),
+            _ => awkward.area(place, spread_m),
+        };
         let mut cells = BTreeMap::new();
         pair.index
             .for_each_cell(&area, Earth::Sphere, grid, |slot, cell| {
                 assert!(cells.insert(slot, cell).is_none())
             });
-        pair.plain
-            .retain(|_, point| area.contains(*point, Earth::Sphere));
-        assert!(
-            cells.into_iter().eq(pair
-                .plain
-                .iter()
-                .map(|(slot, point)| (*slot, grid.cell(*point))))
-        );
+        for (slot, &point) in &pair.plain {
+            let expected = area
+                .contains(point, Earth::Sphere)
+                .then(|| grid.cell(point));
+            assert_eq!(cells.get(slot).copied(), expected, "{point} in {area:?}");
+        }
     });
+}
+
+#[test]
+fn a_crowd_on_the_antimeridian_has_the_cell_of_its_own_side() {
+    for (lon, grid) in [(180.0, "s2:25"), (-180.0, "s2:25"), (180.0, "geohash:5")] {
+        let (mut index, point) = (Index::default(), lon_lat(lon, 53.9655));
+        let grid: Grid = grid.parse().unwrap();
+        (0..200).for_each(|slot| index.insert(slot, point));
+        let mut cells = BTreeSet::new();
+        index.for_each_cell(&Area::Everywhere, Earth::Sphere, grid, |_, cell| {
+            _ = cells.insert(cell)
+        });
+        assert_eq!(cells, [grid.cell(point)].into());
+    }
 }
 
 #[test]
