@@ -39,6 +39,8 @@ struct State {
     end: Position,
     /// Everything before this is on disk.
     durable: Position,
+    /// What `durable` was at the last tidying.
+    tidied: Position,
     closed: bool,
 }
 
@@ -49,13 +51,15 @@ pub(super) struct Work {
     pub frames: Vec<(Position, Vec<u8>)>,
     pub appends: Vec<IOFlushed<Types>>,
     pub flushes: Vec<oneshot::Sender<()>>,
+    pub sync_seal: bool,
     /// The oldest segment still needed once the frames are on disk, if that may have changed.
     pub keep_from: Option<u32>,
 }
 
 impl Work {
     fn is_empty(&self) -> bool {
-        self.frames.is_empty() && self.appends.is_empty() && self.flushes.is_empty()
+        let has_callers = !self.appends.is_empty() || !self.flushes.is_empty();
+        self.frames.is_empty() && !has_callers && !self.sync_seal
     }
 }
 
@@ -71,6 +75,7 @@ impl Log {
             pending: Work::default(),
             end: recovered.end,
             durable: recovered.end,
+            tidied: Position::start_of(0),
             closed: false,
         };
         // The newest segment may have lost its opening frame to a crash.
@@ -210,7 +215,8 @@ impl Log {
         }
     }
 
-    /// Writes commit points that have moved, and empties the memory of groups that are idle.
+    /// Writes commit points that have moved, syncs the last seal, and empties the memory of groups
+    /// that are idle.
     pub fn tidy(&self) {
         let mut moved = Vec::new();
         let mut state = self.state.lock();
@@ -224,9 +230,14 @@ impl Log {
                 moved.push(group);
             }
         }
+        let written = std::mem::replace(&mut state.tidied, durable) != durable;
+        state.pending.sync_seal |= written;
         drop(state);
         for group in moved {
             self.update(group, |_| ()).ok();
+        }
+        if written {
+            self.work_arrived.notify_one();
         }
     }
 

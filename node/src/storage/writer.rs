@@ -78,6 +78,9 @@ impl Writer {
     }
 
     fn write_frames(&mut self, work: &mut Work) -> Result<(), StorageError> {
+        if work.frames.is_empty() && work.sync_seal {
+            self.sync()?;
+        }
         for (at, frame) in &mut work.frames {
             if at.segment != self.end.segment {
                 self.roll()?;
