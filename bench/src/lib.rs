@@ -12,6 +12,7 @@ pub mod lane;
 pub mod load;
 pub mod modes;
 pub mod operation;
+pub mod oracle;
 pub mod report;
 pub mod request;
 pub mod server;

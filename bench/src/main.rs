@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail};
 use clap::Parser;
-use nearby_bench::modes::{endurance, idle, open_loop, overload, scale, sizing, table, wide};
+use nearby_bench::modes::{
+    endurance, exact, features, idle, open_loop, overload, scale, sizing, table, wide,
+};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[global_allocator]
@@ -31,6 +33,10 @@ enum Mode {
     Sizing(sizing::Args),
     /// Every operation through every interface, with TLS, and on untuned inputs
     Wide(wide::Args),
+    /// Filters, polygons beside PostGIS, heatmaps, and a million objects expiring at once
+    Features(features::Args),
+    /// Random searches over real places on both grids, each compared with a scan
+    Exact(exact::Args),
     /// Five times the load that a cluster can serve
     Overload(overload::Args),
 }
@@ -49,6 +55,8 @@ impl Mode {
             Self::Idle(args) => idle::run(args).await,
             Self::Sizing(args) => sizing::run(args).await,
             Self::Wide(args) => wide::run(args).await,
+            Self::Features(args) => features::run(args).await,
+            Self::Exact(args) => exact::run(args).await,
             Self::Overload(args) => overload::run(args).await,
         }
     }

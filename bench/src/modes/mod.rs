@@ -1,6 +1,8 @@
 //! The subcommands. Each prints Markdown to standard output, and progress to standard error.
 
 pub mod endurance;
+pub mod exact;
+pub mod features;
 pub mod idle;
 pub mod open_loop;
 pub mod overload;

@@ -46,7 +46,7 @@ pub struct Setup {
         allow_hyphen_values = true,
         value_name = "FLAGS"
     )]
-    server_flags: String,
+    pub server_flags: String,
     /// More flags for `nearby router`
     #[arg(
         long,
