@@ -3,6 +3,8 @@
 //! Results go to standard output and everything else to standard error. The exit status is 0 on
 //! success, 1 when a command fails and 2 when its arguments are wrong.
 
+mod server;
+
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
@@ -15,6 +17,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "nearby", version)]
 enum Command {
+    #[command(flatten)]
+    Server(Box<server::Command>),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -22,6 +26,7 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Server(command) => command.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut command_line(), "nearby", &mut script);

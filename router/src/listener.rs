@@ -7,6 +7,7 @@ use std::{
     convert::Infallible,
     io::{self, IoSlice},
     net::SocketAddr,
+    os::fd::AsFd,
     pin::Pin,
     sync::{Arc, LazyLock},
     task::{Context, Poll},
@@ -95,6 +96,19 @@ impl Listener {
     pub fn with_connections_max(mut self, connections: usize) -> Self {
         self.slots = Arc::new(Semaphore::new(connections.min(Semaphore::MAX_PERMITS)));
         self
+    }
+
+    /// Another listener on the same socket, with the same limit and TLS. Connections that arrive
+    /// while one server hands over to the next then wait, and are not refused.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let socket = std::net::TcpListener::from(self.socket.as_fd().try_clone_to_owned()?);
+        Ok(Self {
+            socket: TcpListener::from_std(socket)?,
+            address: self.address,
+            slots: self.slots.clone(),
+            tls: self.tls.clone(),
+            handshakes: JoinSet::new(),
+        })
     }
 
     /// The bound address, with the port that the system chose for port 0.

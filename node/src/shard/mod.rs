@@ -95,6 +95,11 @@ impl Shard {
         }
     }
 
+    /// The time of the last entry that was applied.
+    pub fn time_ms(&self) -> u64 {
+        self.now_ms
+    }
+
     /// Each live object that the shard owns, and its collection.
     pub fn objects(&self, now_ms: u64) -> impl Iterator<Item = (Id, Object)> {
         (self.stores.iter())
