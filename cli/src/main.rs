@@ -3,7 +3,17 @@
 //! Results go to standard output and everything else to standard error. The exit status is 0 on
 //! success, 1 when a command fails and 2 when its arguments are wrong.
 
+mod backup;
+mod commands;
+mod demo;
+mod destination;
+mod export;
+mod import;
+mod output;
 mod server;
+mod sheet;
+mod terminal;
+mod time;
 
 use std::{io::Write, process::ExitCode};
 
@@ -15,11 +25,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Exact nearby search over objects that move, sharded and replicated.
 #[derive(Parser)]
-#[command(name = "nearby", version)]
+#[command(name = "nearby", version, max_term_width = 110)]
+#[command(after_help = "Start with `nearby demo`. Each command's --help has examples.")]
 enum Command {
     #[command(flatten)]
     Server(Box<server::Command>),
+    #[command(flatten)]
+    Client(Box<commands::Command>),
     /// Print a completion script for a shell
+    #[command(after_help = "Examples:
+  source <(nearby completions bash)
+  nearby completions fish > ~/.config/fish/completions/nearby.fish")]
     Completions { shell: clap_complete::Shell },
 }
 
@@ -27,6 +43,7 @@ impl Command {
     fn run(self) -> Result<()> {
         match self {
             Self::Server(command) => command.run(),
+            Self::Client(command) => command.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut command_line(), "nearby", &mut script);
@@ -37,11 +54,15 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    demo::follow_demo();
     let command = Command::from_arg_matches(&command_line().get_matches());
     match command.unwrap_or_else(|error| error.exit()).run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            format!("error: {error:#}").lines().for_each(terminal::tell);
+            if let Some(hint) = commands::hint(&error) {
+                terminal::tell(format!("hint: {hint}"));
+            }
             ExitCode::FAILURE
         }
     }
@@ -68,4 +89,12 @@ fn with_variables(command: clap::Command) -> clap::Command {
     command
         .mut_args(with_variable)
         .mut_subcommands(with_variables)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_arguments_are_consistent() {
+        super::command_line().debug_assert();
+    }
 }
