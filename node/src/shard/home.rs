@@ -67,12 +67,23 @@ impl Home {
         owners
     }
 
-    /// The shard most likely to own an object. With `None`, it is absent and no task is about it.
+    /// The shard most likely to own an object. With `None`, it is absent.
     #[inline]
     pub fn guess(&self, collection: &Id, fingerprint: Fingerprint) -> Option<ShardId> {
         let directory = self.directories.get(collection);
         let owner = directory.and_then(|directory| directory.owners(fingerprint).next());
-        owner.or_else(|| Some(self.lines.get(&(fingerprint, collection.clone()))?[0].to))
+        owner.or_else(|| {
+            // A waiting errand's shard may hold an object that a drop has yet to clear there.
+            let errand = &self.lines.get(&(fingerprint, collection.clone()))?[0];
+            (errand.stage == Stage::Creating).then_some(errand.to)
+        })
+    }
+
+    /// Whether an object is absent, and no task is about it.
+    #[inline]
+    pub fn is_vacant(&self, collection: &Id, fingerprint: Fingerprint) -> bool {
+        !self.lines.contains_key(&(fingerprint, collection.clone()))
+            && self.guess(collection, fingerprint).is_none()
     }
 
     /// At least `limit` entries from a fingerprint on, and the fingerprint to go on from.

@@ -58,7 +58,7 @@ impl Shard {
 
                     let fingerprint = store.fingerprint(id);
                     let is_home = self.homes.home(fingerprint) == self.id;
-                    if !is_home || self.home.guess(collection, fingerprint).is_some() {
+                    if !is_home || !self.home.is_vacant(collection, fingerprint) {
                         verdicts.push(Verdict::Bounced);
                         continue;
                     }

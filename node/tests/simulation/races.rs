@@ -1,6 +1,6 @@
 //! The races that a handoff must survive, each forced by holding messages back.
 //!
-//! The object `cab` has its home on one shard, and moves from a second (old) to a third (new).
+//! The object `cab` has its home and its coordinator on one shard, and moves from a second (old) to a third (new).
 
 use std::sync::Arc;
 
@@ -29,7 +29,9 @@ impl Scene {
             let home = homes.home(homes.fingerprint(&Key::new("fleet", "cab")));
             (home, maps[0].owner(Point::new(20.0, 20.0).unwrap()))
         };
-        let maps = (0..).map(maps).find(|m| parts(m).0 != parts(m).1).unwrap();
+        let coordinator = |maps: &[Arc<CellMap>; 3]| maps[0].homes().coordinator(&"fleet".into());
+        let suits = |maps: &_| parts(maps).0 != parts(maps).1 && parts(maps).0 == coordinator(maps);
+        let maps = (0..).map(maps).find(suits).unwrap();
         let (home, old) = parts(&maps);
         let mut scene = Self {
             world: World::new(&maps[0]),
@@ -296,6 +298,27 @@ fn a_drop_waits_for_an_object_in_transit() {
     assert!(dropped.borrow().is_none());
     assert_eq!(scene.last_position(), None);
     assert_eq!(dropped.take(), Some(Ok(true)));
+}
+
+#[test]
+fn an_object_seen_gone_in_a_drop_is_not_seen_again() {
+    let mut scene = Scene::new();
+    let (router, old) = (scene.world.routers[0].clone(), scene.old);
+    let dropping = async move { router.drop_collection("fleet".into(), None, never()).await };
+    scene.world.spawn(dropping);
+    // The old owner hears the freeze, and not the clear.
+    let deliveries = std::cell::Cell::new(0);
+    let old_hears_once =
+        |to, request: &Request| to != old || !is_mail(request) || deliveries.replace(1) == 0;
+    scene.world.run_only(old_hears_once);
+    assert_eq!(scene.world.shards[old.index()].objects(0).count(), 1);
+    for number in 1..3 {
+        let got = scene.get();
+        scene.world.run_only(old_hears_once);
+        assert_eq!(got.take(), Some(None));
+        scene.write(put(scene.spot(old, number)));
+        scene.world.run_only(old_hears_once);
+    }
 }
 
 #[test]
