@@ -96,6 +96,7 @@ impl Shard {
                 self.home.enter(collection, *fingerprint, from);
                 if let Source::Moved(former) = source {
                     self.home.strike(collection, *fingerprint, former);
+                    self.activity.note_handoff();
                 }
                 fault::crash_point("handoff-done");
                 verdict

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
@@ -12,6 +12,7 @@ use nearby_proto::{
     map::ShardId,
     shard::{Answer, Command, Failure, Mail, Reply, Shards, Trouble},
 };
+use prometheus::{IntCounter, register_int_counter};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{self, MissedTickBehavior},
@@ -27,6 +28,11 @@ const CONFIRM_EVERY: u64 = 4096;
 const MAIL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The pause after a delivery or an entry has failed.
 const BACKOFF: Duration = Duration::from_millis(20);
+
+static HANDOFFS: LazyLock<IntCounter> = LazyLock::new(|| {
+    let help = "Objects that changed shard, counted by the leader of their home";
+    register_int_counter!("nearby_handoffs_total", help).expect("the name is unique")
+});
 
 /// A caller whose jobs the home has taken on.
 pub struct Waiter {
@@ -65,6 +71,7 @@ pub async fn run(
     peers: Arc<dyn Shards>,
     mut arriving: mpsc::UnboundedReceiver<Waiter>,
 ) {
+    LazyLock::force(&HANDOFFS);
     let mut leading = group.leading();
     loop {
         let leads = leading.borrow_and_update().is_some();
@@ -104,6 +111,8 @@ impl Waiter {
 impl Leader<'_> {
     /// Returns when the group stops.
     async fn lead(&mut self, arriving: &mut mpsc::UnboundedReceiver<Waiter>) {
+        // The former leader has counted these.
+        self.group.machine().activity.take_handoffs();
         let mut applied = self.group.applied();
         let mut ticks = time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -195,6 +204,7 @@ impl Leader<'_> {
     }
 
     fn tick(&mut self) {
+        HANDOFFS.inc_by(self.group.machine().activity.take_handoffs());
         let now = Instant::now();
         for waiter in self.waiters.extract_if(.., |waiter| waiter.deadline <= now) {
             waiter.fail(Trouble::TimedOut);

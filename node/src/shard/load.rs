@@ -18,9 +18,19 @@ const OPERATION_STRIDE: u64 = 31;
 pub struct Activity {
     operations: AtomicU64,
     sample: Mutex<Vec<Point>>,
+    /// The handoffs that have ended at this home since they were last taken.
+    handoffs: AtomicU64,
 }
 
 impl Activity {
+    pub fn note_handoff(&self) {
+        self.handoffs.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn take_handoffs(&self) -> u64 {
+        self.handoffs.swap(0, Ordering::Relaxed)
+    }
+
     /// Counts operations, and asks for the positions of a few.
     #[inline]
     pub fn note(&self, count: usize, position: impl Fn(usize) -> Option<Point>) {
