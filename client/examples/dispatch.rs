@@ -50,7 +50,8 @@ pub async fn dispatch(client: &Client, out: &mut impl io::Write) -> Result<(), B
         let place = Point::new(lat, lon)?;
         let suitable = attr("status").eq("free").and(attr("seats").ge(people));
         let nearest = city.near(place).radius_m(4000.0).filter(suitable).first();
-        // The update finds nothing if the driver has expired since the search.
+        // The update finds nothing if the driver has expired since the search. It would not notice
+        // another dispatcher's claim, so give each city one dispatcher.
         if let Some(driver) = nearest.await?
             && city
                 .update(&driver.id)

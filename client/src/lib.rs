@@ -24,8 +24,8 @@
 //!   concurrent writes are merged into one batch. No timer delays a lone call.
 //! - **Every call retries** until its timeout, through another router if there is one. A write is
 //!   applied at most once however often it is sent.
-//! - **A failed write was not applied**, unless its error is [`ErrorKind::OutcomeUnknown`]. So is
-//!   the outcome of a write whose future is dropped.
+//! - **A failed write was not applied**, unless its error is [`ErrorKind::OutcomeUnknown`]. The
+//!   outcome of a write whose future is dropped is unknown too.
 
 mod admin;
 mod client;
@@ -52,3 +52,7 @@ pub use nearby_proto::{
 pub mod cluster {
     pub use nearby_proto::cluster::*;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/api.md")]
+struct ManualCompiles;
