@@ -18,6 +18,7 @@ use nearby_proto::{
     cluster::NodeId,
     map::{CellMap, ShardId},
     shard::{Answer, Call, Request, Shards, Trouble},
+    trace,
 };
 use parking_lot::Mutex;
 use rand::seq::IteratorRandom;
@@ -350,6 +351,7 @@ impl Shards for Link {
             shard,
             request,
             deadline,
+            trace: trace::current(),
             maybe_applied: false,
             retries: 0,
             reply,

@@ -7,18 +7,20 @@ use std::{
     future::Future,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, Stream, StreamExt, stream::FuturesUnordered};
 use nearby_proto::{
     cluster::Cluster,
+    map::ShardId,
     pb::cluster::{
         Frame,
         node_server::{Node, NodeServer},
     },
     shard::{self, Answer, Call},
+    trace::{Span, SpanId},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::sync::CancellationToken;
@@ -127,14 +129,30 @@ struct Calls<M> {
     running: FuturesUnordered<Numbered>,
 }
 
-struct Numbered(u64, Call);
+struct Numbered(u64, Call, Option<Box<Span>>);
 
 impl Future for Numbered {
     type Output = (u64, Answer);
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.1.poll_unpin(context).map(|answer| (self.0, answer))
+        let answer = ready!(self.1.poll_unpin(context));
+        if let Some(span) = self.2.take() {
+            span.finish(answer.is_err().then_some("the shard gave no reply"));
+        }
+        Poll::Ready((self.0, answer))
     }
+}
+
+#[cold]
+fn span_under(parent: SpanId, shard: ShardId, request: &shard::Request) -> Option<Box<Span>> {
+    let name = if request.is_change() {
+        "shard write"
+    } else {
+        "shard read"
+    };
+    let mut span = Span::under(parent, name)?;
+    span.attributes.push(("nearby.shard", shard.to_string()));
+    Some(span)
 }
 
 impl<M: Local> Calls<M> {
@@ -148,11 +166,12 @@ impl<M: Local> Calls<M> {
                 drained = true;
                 break;
             };
-            let (number, (shard, left_ms, request)) = message?;
+            let (number, (shard, left_ms, trace, request)) = message?;
             let deadline = now + Duration::from_millis(left_ms.into());
+            let span = trace.and_then(|parent| span_under(parent, shard, &request));
             match self.member.call(shard, request, deadline) {
-                Call::Ready(Some(answer)) => self.answer(number, answer),
-                call => self.running.push(Numbered(number, call)),
+                Call::Ready(Some(answer)) if span.is_none() => self.answer(number, answer),
+                call => self.running.push(Numbered(number, call, span)),
             }
             if self.outbox.is_full() {
                 break;

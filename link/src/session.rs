@@ -16,6 +16,7 @@ use nearby_proto::{
     map::ShardId,
     pb::cluster::Frame,
     shard::{Answer, Failure, Request, Trouble},
+    trace::SpanId,
 };
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -25,8 +26,8 @@ use crate::frames::Outbox;
 /// The most requests that wait for one node. More are refused as overload.
 const FLIGHTS_MAX: usize = 16_384;
 
-/// A request on the wire: its shard, the milliseconds left to answer it, and itself.
-pub type Envelope<R> = (ShardId, u32, R);
+/// A request on the wire: its shard, the milliseconds left to answer it, its trace, and itself.
+pub type Envelope<R> = (ShardId, u32, Option<SpanId>, R);
 
 /// A request that has not been answered yet.
 #[derive(Debug)]
@@ -34,6 +35,7 @@ pub struct Flight {
     pub shard: ShardId,
     pub request: Request,
     pub deadline: Instant,
+    pub trace: Option<SpanId>,
     /// An earlier sending may have changed the shard.
     pub maybe_applied: bool,
     /// How many times it has been sent again.
@@ -156,9 +158,9 @@ impl Traffic {
             };
             let left_ms = u32::try_from(left.as_millis() + 1).unwrap_or(u32::MAX);
             self.last_number += 1;
-            let envelope: Envelope<_> = (flight.shard, left_ms, &flight.request);
+            let envelope: Envelope<_> = (flight.shard, left_ms, flight.trace, &flight.request);
             if !outbox.push_small(self.last_number, &envelope) {
-                let envelope = (flight.shard, left_ms, flight.request.clone());
+                let envelope = (flight.shard, left_ms, flight.trace, flight.request.clone());
                 outbox.push_large(self.last_number, envelope);
             }
             self.sent.insert(self.last_number, flight);

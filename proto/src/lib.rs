@@ -5,6 +5,7 @@
 //! - [`map`]: which shard owns a position, and which is home to an id.
 //! - [`shard`]: what a router asks of a shard.
 //! - [`cluster`]: nodes, and what an operator asks of them.
+//! - [`trace`]: a sample of requests, followed from router to node.
 //! - [`pb`]: the generated gRPC code, and [`wire`]: the model in its public messages.
 //! - [`json`], [`geojson`] and [`name`]: the model as text.
 
@@ -17,6 +18,7 @@ pub mod map;
 pub mod model;
 pub mod name;
 pub mod shard;
+pub mod trace;
 pub mod wire;
 
 /// Code generated from the `.proto` files.

@@ -10,7 +10,9 @@ mod ports;
 mod probes;
 mod process;
 mod router;
+mod security;
 mod serve;
+mod traces;
 
 use anyhow::Result;
 
@@ -42,9 +44,15 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Serve(args) => Process::run(args.logging.clone(), |p| serve::run(args, p)),
-            Self::Node(args) => Process::run(args.logging.clone(), |p| node::run(args, p)),
-            Self::Router(args) => Process::run(args.logging.clone(), |p| router::run(args, p)),
+            Self::Serve(args) => {
+                Process::run(args.logging.clone(), "nearby", |p| serve::run(args, p))
+            }
+            Self::Node(args) => {
+                Process::run(args.logging.clone(), "nearby-node", |p| node::run(args, p))
+            }
+            Self::Router(args) => Process::run(args.logging.clone(), "nearby-router", |p| {
+                router::run(args, p)
+            }),
         }
     }
 }

@@ -4,15 +4,16 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::value_parser;
-use nearby_link::{CONNECTION_WINDOW_BYTES, H2_FRAME_BYTES, STREAM_WINDOW_BYTES};
+use nearby_link::{CONNECTION_WINDOW_BYTES, Dialer, H2_FRAME_BYTES, STREAM_WINDOW_BYTES};
 use nearby_node::cluster::{Ending, Network, Server, Settings};
 use nearby_router::{Listener, http};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     flags::{Seeds, Storage, host_and_port, socket_address},
-    ports::{announce_listening, bind, dialer},
+    ports::announce_listening,
     process::{Logging, Process},
+    security::{ClusterSecret, Doors, dialer},
 };
 
 const SHARDS_DEFAULT: u16 = 16;
@@ -60,11 +61,15 @@ pub struct Args {
     no_auto_split: bool,
 
     #[command(flatten)]
+    secret: ClusterSecret,
+    #[command(flatten)]
+    doors: Doors,
+    #[command(flatten)]
     pub logging: Logging,
 }
 
 impl Args {
-    fn settings(self, bound: SocketAddr) -> Result<Settings> {
+    fn settings(self, bound: SocketAddr, dialer: Dialer) -> Result<Settings> {
         if self.advertise.is_none() && bound.ip().is_unspecified() {
             bail!(
                 "others cannot connect to {bound}; say where they can with --advertise HOST:PORT"
@@ -76,7 +81,7 @@ impl Args {
             seeds: self.seeds.addresses(),
             cluster_id: self.seeds.cluster_id,
             zone: self.zone.filter(|zone| !zone.is_empty()),
-            dialer: dialer(),
+            dialer,
         });
         settings.wishes.replication = self.replication;
         settings.defaults.replication = REPLICATION_DEFAULT;
@@ -87,8 +92,9 @@ impl Args {
 }
 
 pub async fn run(args: Args, process: Process) -> Result<()> {
-    let (grpc, http) = (bind("grpc", args.grpc)?, bind("http", args.http)?);
-    let settings = args.settings(grpc.address())?;
+    let membership = args.secret.read()?;
+    let (grpc, http) = args.doors.node(args.grpc, args.http, membership.as_ref())?;
+    let settings = args.settings(grpc.address(), dialer(membership))?;
     // It outlasts the signal, so that the node stays healthy while it hands over.
     let probing = http::serve_routes(
         http.try_clone()?,

@@ -1,9 +1,8 @@
-//! The one place where listeners are bound, and where the way to dial a node is decided.
+//! The one place where listeners are bound.
 
 use std::{io::ErrorKind, net::SocketAddr};
 
 use anyhow::{Result, anyhow};
-use nearby_link::Dialer;
 use nearby_router::Listener;
 
 use super::process::announce;
@@ -16,11 +15,6 @@ pub fn bind(flag: &str, address: SocketAddr) -> Result<Listener> {
         }
         _ => anyhow!("cannot listen on {address}, which --{flag} names: {error}"),
     })
-}
-
-/// How routers and nodes connect to nodes.
-pub fn dialer() -> Dialer {
-    Dialer::default()
 }
 
 /// Prints `listening grpc=127.0.0.1:7420 ...`, with the ports that the system chose for port 0.

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use super::probes::Probes;
+use super::{probes::Probes, traces::Traces};
 
 /// How long a stopping server waits for requests that it has begun.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,6 +28,9 @@ pub struct Logging {
     /// error, warn, info or debug; or per module, such as info,nearby_link=warn
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: String,
+
+    #[command(flatten)]
+    traces: Traces,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -43,7 +46,11 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn run<F>(logging: Logging, server: impl FnOnce(Self) -> F) -> Result<()>
+    pub fn run<F>(
+        logging: Logging,
+        service: &'static str,
+        server: impl FnOnce(Self) -> F,
+    ) -> Result<()>
     where
         F: Future<Output = Result<()>>,
     {
@@ -54,6 +61,7 @@ impl Process {
         setrlimit(Resource::Nofile, files).ok();
         let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(async {
+            logging.traces.start(service);
             let stop = CancellationToken::new();
             let mut terminate = signal(SignalKind::terminate())?;
             let mut interrupt = signal(SignalKind::interrupt())?;

@@ -6,8 +6,8 @@ use nearby_link::Link;
 use super::{
     flags::Seeds,
     front::{self, Front},
-    ports::dialer,
     process::{Logging, Process},
+    security::{ClusterSecret, dialer},
 };
 
 #[derive(clap::Args)]
@@ -17,10 +17,13 @@ pub struct Args {
     #[command(flatten)]
     front: front::Flags,
     #[command(flatten)]
+    secret: ClusterSecret,
+    #[command(flatten)]
     pub logging: Logging,
 }
 
 pub async fn run(args: Args, process: Process) -> Result<()> {
-    let link = Link::connect(args.seeds.addresses(), args.seeds.cluster_id, dialer());
+    let dialer = dialer(args.secret.read()?);
+    let link = Link::connect(args.seeds.addresses(), args.seeds.cluster_id, dialer);
     Front::bind(args.front)?.serve(&process, link).await
 }

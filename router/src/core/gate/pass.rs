@@ -2,7 +2,11 @@
 
 use std::{cell::Cell, future::poll_fn, pin::Pin, time::Instant};
 
-use nearby_proto::model::{Error, ErrorKind, Id};
+use nearby_proto::{
+    json::kind_name,
+    model::{Error, ErrorKind, Id},
+    trace::Span,
+};
 
 use super::{
     Gate, Router,
@@ -21,6 +25,7 @@ thread_local! {
 pub struct Pass<'a> {
     gate: &'a Gate,
     grant: &'a Grant,
+    span: Option<Box<Span>>,
     work: Work,
     started: Instant,
     shard_calls: u32,
@@ -43,6 +48,7 @@ impl Router {
             Ok(grant) => Ok(Pass {
                 gate: &self.gate,
                 grant,
+                span: Span::sample(work.operation.name()),
                 work,
                 started,
                 shard_calls: 0,
@@ -109,7 +115,7 @@ impl<'a> Pass<'a> {
             Urgency::Read | Urgency::Write => None,
         };
         let result = self.drive(request).await;
-        self.record(result.as_ref().err());
+        self.record(result.as_ref().err().into_iter());
         result
     }
 
@@ -142,7 +148,11 @@ impl<'a> Pass<'a> {
         let mut pending = None;
         poll_fn(move |context| {
             let before = SHARD_CALLS.get();
-            let poll = request.as_mut().poll(context);
+            let mut poll = || request.as_mut().poll(context);
+            let poll = match &self.span {
+                None => poll(),
+                Some(span) => span.enter(poll),
+            };
             self.shard_calls += SHARD_CALLS.get().wrapping_sub(before);
             if poll.is_pending() && pending.is_none() {
                 pending = Some(self.gate.load.wait(self.work.cost));
@@ -152,10 +162,17 @@ impl<'a> Pass<'a> {
     }
 
     #[inline]
-    fn record<'e>(&self, errors: impl IntoIterator<Item = &'e Error>) {
+    fn record<'e>(&mut self, errors: impl Iterator<Item = &'e Error> + Clone) {
         let took = self.started.elapsed();
-        let kinds = errors.into_iter().map(Error::kind);
-        metrics::count_run(&self.work, took, self.shard_calls, kinds);
+        let mut kinds = errors.map(Error::kind);
+        metrics::count_run(&self.work, took, self.shard_calls, kinds.clone());
+        if let Some(mut span) = self.span.take() {
+            span.attributes = vec![
+                ("db.collection.name", self.work.collection.to_string()),
+                ("db.query.summary", self.work.to_string()),
+            ];
+            span.finish(kinds.next().map(kind_name));
+        }
         let slow_log = &self.gate.slow_log;
         if took >= slow_log.threshold() {
             let at_ms = self.gate.core.shards.now_ms();
