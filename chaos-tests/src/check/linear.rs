@@ -1,4 +1,8 @@
 //! Checks each object's history for linearizability, and cuts a bad one down to its cause.
+//!
+//! Writes, gets and the hits of all searches must share one order. A search that leaves the object
+//! out must fit some order of the writes and gets. That need not be the same order: a search is
+//! promised nothing about a move that has not been acknowledged, whatever another search saw of it.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -18,6 +22,8 @@ use crate::history::{Answer, Collection, Key, Op, Record, Seen};
 const GRACE: Duration = Duration::from_secs(10);
 const FOR_EVER: Duration = Duration::from_secs(1 << 30);
 const SEARCH_TIME_MAX: Duration = Duration::from_secs(30);
+/// For a try whose failure decides nothing.
+const SHORTCUT_TIME_MAX: Duration = Duration::from_millis(500);
 /// How many of the reads before a bad answer may be shown, and how many of the writes.
 const READS_SHOWN_MAX: usize = 64;
 const WRITES_SHOWN: usize = 4;
@@ -40,31 +46,63 @@ pub fn check(history: &[Record], effects: &Effects) -> impl Iterator<Item = Viol
     }
     effects.iter().filter_map(move |(key, effects)| {
         let reads = reads.get(&key.collection).into_iter().flatten();
-        let mut entries = telling(reads.filter_map(|record| Entry::read(record, *key)));
-        entries.extend(effects.iter().map(Entry::write));
-        entries.sort_by_key(|entry| entry.step.ended);
-        let first_try = order(&entries, GRACE);
-        if first_try == CheckResult::Ok || order(&entries, FOR_EVER) == CheckResult::Ok {
-            return None;
-        }
-        Some(match first_try {
-            CheckResult::Illegal => explain(*key, &entries),
-            _ => Violation::new(
-                Breach::Undecided,
-                format!("{key}: {} operations took too long", entries.len()),
-            ),
-        })
+        let reads = reads.filter_map(|record| Entry::read(record, *key));
+        let writes = effects.iter().map(Entry::write);
+        judge(*key, writes.chain(reads).collect()).err()
     })
 }
 
-/// Leaves out the reads that others imply, since overlapping reads multiply the search.
+fn judge(key: Key, mut entries: Vec<Entry>) -> Result<(), Violation> {
+    if fits_at_once(&entries) {
+        return Ok(());
+    }
+    let is_omission = |entry: &mut Entry| matches!(entry.step.action, Action::Omit { .. });
+    let omissions: Vec<_> = entries.extract_if(.., is_omission).collect();
+    require_order(key, &entries)?;
+    entries.retain(|entry| !matches!(entry.record.op, Op::Search(..)));
+    require_each(key, &entries, &omissions)
+}
+
+/// Omissions that fit together also fit one by one, so only the halves that do not are divided.
+fn require_each(key: Key, base: &[Entry], omissions: &[Entry]) -> Result<(), Violation> {
+    let entries = [base, omissions].concat();
+    if omissions.len() <= 1 {
+        return require_order(key, &entries);
+    }
+    if fits_at_once(&entries) {
+        return Ok(());
+    }
+    let (earlier, later) = omissions.split_at(omissions.len() / 2);
+    require_each(key, base, earlier)?;
+    require_each(key, base, later)
+}
+
+fn fits_at_once(entries: &[Entry]) -> bool {
+    order(&telling(entries), GRACE, SHORTCUT_TIME_MAX) == CheckResult::Ok
+}
+
+fn require_order(key: Key, entries: &[Entry]) -> Result<(), Violation> {
+    let entries = telling(entries);
+    let first_try = order(&entries, GRACE, SEARCH_TIME_MAX);
+    if first_try == CheckResult::Ok || order(&entries, FOR_EVER, SEARCH_TIME_MAX) == CheckResult::Ok
+    {
+        return Ok(());
+    }
+    if first_try == CheckResult::Illegal {
+        return Err(explain(key, &entries));
+    }
+    let summary = format!("{key}: {} operations took too long", entries.len());
+    Err(Violation::new(Breach::Undecided, summary))
+}
+
+/// Sorts the entries, and leaves out the reads that others imply, since those multiply the search.
 ///
 /// No two writes share a value, so an object holds each for one stretch of time. If that stretch
 /// meets the value's first read to end and its last read to begin, it meets them all.
-fn telling<'a>(reads: impl Iterator<Item = Entry<'a>>) -> Vec<Entry<'a>> {
+fn telling<'a>(entries: &[Entry<'a>]) -> Vec<Entry<'a>> {
     let mut kept = Vec::new();
     let mut extremes: HashMap<Seen, [Entry; 2]> = HashMap::new();
-    for read in reads {
+    for &read in entries {
         let Action::Read(Some(seen)) = read.step.action else {
             kept.push(read);
             continue;
@@ -83,10 +121,11 @@ fn telling<'a>(reads: impl Iterator<Item = Entry<'a>>) -> Vec<Entry<'a>> {
             kept.push(last);
         }
     }
+    kept.sort_by_key(|entry| entry.step.ended);
     kept
 }
 
-fn order(entries: &[Entry], grace: Duration) -> CheckResult {
+fn order(entries: &[Entry], grace: Duration, time_max: Duration) -> CheckResult {
     let operations: Vec<Operation<Model>> = entries
         .iter()
         .map(|&Entry { mut step, .. }| {
@@ -102,13 +141,14 @@ fn order(entries: &[Entry], grace: Duration) -> CheckResult {
             }
         })
         .collect();
-    check_operations_timeout(&operations, SEARCH_TIME_MAX)
+    check_operations_timeout(&operations, time_max)
 }
 
 /// Finds the first answer that no order explains, and the fewest reads that it contradicts.
 /// Leaving out a read, or forgetting a write's answer, never makes a good history bad.
 fn explain(key: Key, entries: &[Entry]) -> Violation {
-    let illegal = |entries: &[Entry]| order(entries, GRACE) == CheckResult::Illegal;
+    let illegal =
+        |entries: &[Entry]| order(entries, GRACE, SEARCH_TIME_MAX) == CheckResult::Illegal;
     let up_to = |last: usize| -> Vec<Entry> {
         let unanswered = entries[last + 1..]
             .iter()

@@ -124,6 +124,22 @@ fn reads_during_a_write_do_not_go_back() {
 }
 
 #[test]
+fn a_search_may_miss_a_move_only_until_a_get_or_its_answer_has_shown_it() {
+    let after = |witness, answered| {
+        judge([
+            (0, 1, created(0, 20)),
+            (2, answered, moved(20, 1)),
+            (3, 4, witness),
+            (6, 7, listed(within(9), &[])),
+        ])
+    };
+    let search = || listed(within(30), &[(0, 1)]);
+    assert_eq!(after(search(), 9), None);
+    assert_eq!(after(search(), 5), Some(Breach::Gap));
+    assert_eq!(after(get(Some(1)), 9), Some(Breach::Gap));
+}
+
+#[test]
 fn a_stale_read_may_be_old_but_not_invented() {
     let stale = |km| Op::Get(FLEET.key(0), Consistency::Stale, Answer::Ok(Some(seen(km))));
     let then = |km| in_turn([created(0, 1), moved(1, 2), stale(km)]);

@@ -59,6 +59,7 @@ pub struct Cluster {
     pub routers: Vec<Process>,
     pub network: Arc<Network>,
     pub client: Client,
+    dir: PathBuf,
     /// Listens on the first port of the cluster's block, which keeps other clusters out of it.
     lease: TcpListener,
 }
@@ -107,6 +108,7 @@ impl Cluster {
             nodes,
             routers,
             network,
+            dir: dir.to_owned(),
             lease,
         };
         for node in cluster.members() {
@@ -138,10 +140,6 @@ impl Cluster {
     }
 
     pub fn start_node(&self, node: &Node) -> Result<()> {
-        node.spawn(self.node_command(node))
-    }
-
-    pub fn node_command(&self, node: &Node) -> Command {
         let mut command = self.command("node", node.party);
         command.arg("--data-dir").arg(&node.data_dir);
         command.args(["--advertise", &node.address]);
@@ -150,7 +148,13 @@ impl Cluster {
         if let Some(bytes) = self.setup.segment_bytes {
             command.args(["--log-segment-bytes", &bytes.to_string()]);
         }
-        command
+        command.env("NEARBY_CRASH_AT", &self.dir);
+        node.spawn(command)
+    }
+
+    /// Makes the next node to reach this crash point abort.
+    pub fn arm(&self, step: &str) -> Result<()> {
+        Ok(fs::write(self.dir.join(step), [])?)
     }
 
     pub fn start_router(&self, router: &Process) -> Result<()> {

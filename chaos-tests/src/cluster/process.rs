@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     fs::{self, File},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
@@ -107,11 +107,14 @@ impl Process {
             return Ok(());
         };
         let log = self.log();
-        let lines = log
-            .lines()
-            .skip(log.lines().count().saturating_sub(LAST_WORDS));
+        let lines: Vec<_> = log.lines().map(str::to_owned).collect();
+        let last_words = &lines[lines.len().saturating_sub(LAST_WORDS)..];
+        let at_crash_point = last_words.iter().any(|line| line.contains("crashing at "));
+        if at_crash_point && status.signal() == Some(Signal::ABORT.as_raw()) {
+            return Ok(());
+        }
         let summary = format!("{:?} ended by itself, with {status}", self.party);
-        Err(Violation::new(Breach::Crash, summary).with(lines.map(str::to_owned)))
+        Err(Violation::new(Breach::Crash, summary).with(last_words.to_vec()))
     }
 
     pub fn check_no_panic(&self) -> Result<(), Violation> {

@@ -119,14 +119,13 @@ pub async fn skew_clock(scene: &mut Scene<'_>) -> Result<String> {
     ))
 }
 
-/// Restarts a leader so that it aborts at `step`, and then once more.
+/// Crashes the first node to reach `step`. In a handoff that is the shard's leader.
 pub async fn crash(scene: &mut Scene<'_>, step: &str) -> Result<String> {
-    let node = scene.leader();
-    node.kill().await?;
-    start_doomed(scene, node, step).await
+    scene.cluster.arm(step)?;
+    await_crash(scene, step).await
 }
 
-/// Like [`crash`], but first lets the others purge their logs, so that the node needs a snapshot.
+/// Keeps a node away until the others have purged their logs, so that it needs a snapshot.
 pub async fn crash_behind(scene: &mut Scene<'_>, step: &str) -> Result<String> {
     let (cluster, node) = (scene.cluster, scene.leader());
     node.kill().await?;
@@ -134,26 +133,25 @@ pub async fn crash_behind(scene: &mut Scene<'_>, step: &str) -> Result<String> {
         let write = async || Ok(traffic::ballast(&cluster.client).await?);
         cluster.until("writes without a node", write).await?;
     }
-    start_doomed(scene, node, step).await
+    cluster.arm(step)?;
+    cluster.start_node(node)?;
+    await_crash(scene, step).await
 }
 
-async fn start_doomed(scene: &Scene<'_>, node: &Node, step: &str) -> Result<String> {
+async fn await_crash(scene: &mut Scene<'_>, step: &str) -> Result<String> {
     let cluster = scene.cluster;
-    let logged = node.log().len();
-    let mut command = cluster.node_command(node);
-    command.env("NEARBY_CRASH_AT", step);
-    node.spawn(command)?;
-    node.allow_exit();
-    let hasty = cluster.client.with_timeout(Duration::from_millis(300));
-    let exit = async || {
+    let hasty = cluster.client.with_timeout(Duration::from_millis(500));
+    let crashed = async || {
         traffic::ballast(&hasty).await.ok();
-        node.exit_status().context("it still runs")
+        let mut nodes = cluster.members().into_iter();
+        let crashed = nodes.find(|node| node.exit_status().is_some());
+        crashed.context("no node has reached it")
     };
-    let status = cluster.until(&format!("a crash at {step}"), exit).await?;
-    let fired = node.log()[logged..].contains(&format!("crashing at {step}"));
-    let summary = format!("{:?} ended with {status} before {step}", node.party);
-    ensure!(fired, Violation::new(Breach::Crash, summary));
+    let node = cluster
+        .until(&format!("a crash at {step}"), crashed)
+        .await?;
     node.kill().await?;
+    scene.linger().await;
     revive(scene, &[node])
 }
 
