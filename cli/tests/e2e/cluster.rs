@@ -73,14 +73,18 @@ impl Fleet {
         self.until("the cluster to settle", is_settled).await
     }
 
-    async fn carry_out(&mut self, order: Order) {
-        eventually("an order to be carried out", async || {
+    async fn decommission(&mut self, node: &Server) {
+        eventually("a node to leave", async || {
             self.step().await;
-            let progress = self.client.administer(order.clone()).await.unwrap();
+            let progress = self.client.administer(leave(node)).await.unwrap();
             progress.done.then_some(())
         })
         .await;
     }
+}
+
+fn leave(node: &Server) -> Order {
+    Order::Decommission(node.grpc.clone())
 }
 
 fn is_even(status: &Status) -> bool {
@@ -94,7 +98,6 @@ fn is_even(status: &Status) -> bool {
 async fn grows_shrinks_and_outlives_its_founders() {
     let mut cluster = Cluster::start(3, &["--shards", "4"]);
     let mut fleet = Fleet::start(&cluster).await;
-    let leave = |node: &Server| Order::Decommission(node.grpc.clone());
     let refusal = fleet.client.administer(leave(&cluster.nodes[0])).await;
     assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Conflict);
 
@@ -103,7 +106,7 @@ async fn grows_shrinks_and_outlives_its_founders() {
     assert!(is_even(&status), "{status:#?}");
     let mut founders: Vec<_> = cluster.nodes.drain(..3).collect();
     for founder in &mut founders {
-        fleet.carry_out(leave(founder)).await;
+        fleet.decommission(founder).await;
         founder.terminate();
     }
     fleet.until_settled_on(&cluster.nodes).await;
@@ -194,38 +197,28 @@ async fn one_clock_that_jumps_expires_nothing() {
 
 #[tokio::test]
 async fn splits_a_hot_cell_by_itself_and_another_by_order() {
-    let flags = ["--shards", "4", "--split-min-objects", "500"];
-    let cluster = Cluster::start(1, &flags);
-    let mut fleet = Fleet::start(&cluster).await;
+    let cluster = Cluster::start(1, &["--shards", "4", "--split-min-objects", "500"]);
+    // A split outlasts every write that may still be retried, so this keeps the default timeout.
+    let client = cluster.router.client().await;
     let spot = |i: u32| {
-        (
-            48.85 + f64::from(i % 50) / 5000.0,
-            2.35 + f64::from(i / 50) / 5000.0,
-        )
+        let (north, east) = (f64::from(i % 40) / 4000.0, f64::from(i / 40) / 4000.0);
+        Point::new(48.85 + north, 2.35 + east).unwrap()
     };
-    let crowd = (0..2000).map(|i| {
-        let (lat, lon) = spot(i);
-        Write::put("crowd", i.to_string(), Point::new(lat, lon).unwrap())
-    });
-    let written = fleet.client.write_many(crowd.collect()).await;
+    let crowd = (0..1200).map(|i| Write::put("crowd", i.to_string(), spot(i)));
+    let written = client.write_many(crowd.collect()).await;
     assert!(written.iter().all(Result::is_ok));
-    let status = fleet
-        .until("a split", |status| status.settled && status.split_cells > 0)
-        .await;
-    assert!(status.fullest.unwrap().times_mean <= 1.5, "{status:#?}");
-    let crowd = fleet.client.collection("crowd");
-    let hits = crowd
-        .near(fleet.position(0))
-        .limit(9999)
-        .await
-        .unwrap()
-        .hits;
-    assert_eq!(hits.len(), 2000);
 
-    let madrid = Grid::default().cell(Point::new(40.4, -3.7).unwrap());
-    fleet.carry_out(Order::Split(madrid)).await;
-    assert_eq!(
-        fleet.client.status().await.unwrap().split_cells,
-        status.split_cells + 1
-    );
+    let crowd = client.collection("crowd");
+    let status = eventually("a split", async || {
+        let status = client.status().await.unwrap();
+        assert_eq!(crowd.near(spot(0)).limit(9999).await.unwrap().hits.len(), 1200);
+        (status.settled && status.split_cells > 0).then_some(status)
+    });
+    let status = status.await;
+    assert!(status.fullest.unwrap().times_mean <= 1.5, "{status:#?}");
+
+    let order = Order::Split(Grid::default().cell(Point::new(40.4, -3.7).unwrap()));
+    let is_done = async || client.administer(order.clone()).await.unwrap().done.then_some(());
+    eventually("the ordered split", is_done).await;
+    assert_eq!(client.status().await.unwrap().split_cells, status.split_cells + 1);
 }
