@@ -23,6 +23,11 @@ impl Dataset {
         Self::of(Fleet::new(size, SEED).points)
     }
 
+    /// A fleet that is all in one city.
+    pub fn city(size: usize) -> Self {
+        Self::of(Fleet::in_cities(1, size, SEED).points)
+    }
+
     /// The fleet, cut into collections of ten objects that are close in latitude.
     pub fn small_collections(size: usize) -> Self {
         let mut points = Fleet::new(size, SEED).points;

@@ -33,9 +33,13 @@ struct City {
 
 impl Fleet {
     pub fn new(size: usize, seed: u64) -> Fleet {
+        Fleet::in_cities(CITIES, size, seed)
+    }
+
+    pub fn in_cities(cities: usize, size: usize, seed: u64) -> Fleet {
         let rng = &mut rng(seed);
-        let cities: Vec<City> = (0..CITIES).map(|_| City::new(rng)).collect();
-        let zipf = WeightedIndex::new((1..=CITIES).map(|rank| 1.0 / rank as f64))
+        let cities: Vec<City> = (0..cities).map(|_| City::new(rng)).collect();
+        let zipf = WeightedIndex::new((1..=cities.len()).map(|rank| 1.0 / rank as f64))
             .expect("weights are positive");
         Fleet {
             points: (0..size)

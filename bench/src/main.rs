@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::Parser;
 use nearby_bench::modes::{
-    endurance, exact, features, idle, open_loop, overload, scale, sizing, table, wide,
+    endurance, exact, features, idle, open_loop, overload, reshape, scale, sizing, table, wide,
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -39,6 +39,8 @@ enum Mode {
     Exact(exact::Args),
     /// Five times the load that a cluster can serve
     Overload(overload::Args),
+    /// Searches while one city's cells split, and while nodes join and leave
+    Reshape(reshape::Args),
 }
 
 impl Mode {
@@ -58,6 +60,7 @@ impl Mode {
             Self::Features(args) => features::run(args).await,
             Self::Exact(args) => exact::run(args).await,
             Self::Overload(args) => overload::run(args).await,
+            Self::Reshape(args) => reshape::run(args).await,
         }
     }
 }

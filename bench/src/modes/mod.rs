@@ -6,6 +6,7 @@ pub mod features;
 pub mod idle;
 pub mod open_loop;
 pub mod overload;
+pub mod reshape;
 pub mod scale;
 pub mod sizing;
 pub mod table;

@@ -65,6 +65,46 @@ impl Server {
         self.spawn(front, Signal::KILL)
     }
 
+    /// Starts one more node of a cluster.
+    pub fn add_node(&mut self, setup: &Setup, seed: &str) -> Result<()> {
+        let router = self.processes.len() - 1;
+        let mut node = Command::new(&self.binary);
+        node.arg("node").args(setup.server_flags.split_whitespace());
+        node.args([
+            "--grpc",
+            "127.0.0.1:0",
+            "--http",
+            "127.0.0.1:0",
+            "--seeds",
+            seed,
+        ]);
+        node.arg("--data-dir")
+            .arg(self.dir.path().join(format!("node{router}")));
+        self.spawn(node, Signal::KILL)?;
+        self.processes.swap(router, router + 1);
+        Ok(())
+    }
+
+    /// Kills the nodes of a cluster, and starts them again without a flag.
+    pub async fn restart_nodes_without(&mut self, flag: &str) -> Result<()> {
+        let router = self.processes.pop().expect("a cluster has a router");
+        let nodes = self.processes.drain(..);
+        for node in Vec::from_iter(nodes.map(|node| node.command_without(flag))) {
+            self.spawn(node, Signal::KILL)?;
+        }
+        self.processes.push(router);
+        self.retry(async |server| {
+            let status = server.client().await?.status().await?;
+            let mut replicas = status.shards.iter().flat_map(|shard| &shard.replicas);
+            ensure!(
+                status.healthy && replicas.all(|replica| replica.lag_entries == 0),
+                "it is recovering"
+            );
+            Ok(())
+        })
+        .await
+    }
+
     /// Listing the collections needs a leader for every shard.
     pub(super) async fn probe_nearby(&self) -> Result<()> {
         self.client().await?.collections().await?;

@@ -48,6 +48,13 @@ impl Process {
         Ok(())
     }
 
+    /// Its command line, less one flag.
+    pub fn command_without(&self, flag: &str) -> Command {
+        let mut command = Command::new(self.command.get_program());
+        command.args(self.command.get_args().filter(|&arg| arg != flag));
+        command
+    }
+
     pub fn ensure_running(&mut self) -> Result<()> {
         match self.child.try_wait()? {
             Some(status) => {

@@ -71,9 +71,12 @@ impl Introduction {
     }
 }
 
-/// How the cluster of a data directory places ids, if it has one. Reading its shards needs this.
-pub fn stored_homes(dir: &DataDir) -> Result<Option<Homes>, StorageError> {
-    Ok(dir.record()?.map(|Record { meta, .. }| meta.map.homes()))
+/// How a data directory's cluster places ids, which reading its shards needs, and how many replicas
+/// each shard has. `None` if it has no cluster.
+pub fn stored_shape(dir: &DataDir) -> Result<Option<(Homes, u8)>, StorageError> {
+    Ok(dir
+        .record()?
+        .map(|Record { meta, .. }| (meta.map.homes(), meta.replication)))
 }
 
 /// The stored metadata, if the settings agree with it. Changes nothing.

@@ -30,7 +30,7 @@ mod tending;
 mod time;
 mod touch;
 
-pub use entry::stored_homes;
+pub use entry::stored_shape;
 pub use meta::METADATA;
 pub use node::{Ending, Node};
 pub use server::Server;

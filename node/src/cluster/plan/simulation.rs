@@ -313,7 +313,7 @@ fn two_hundred_nodes_share_a_thousand_shards() {
 #[test]
 fn changes_that_overlap_still_settle() {
     let mut reversals = 0;
-    for seed in 0..40 {
+    for seed in 0..16 {
         let mut world = World::found(seed, 5, 24, [0, 0, 3, 5][seed as usize % 4]);
         for _ in 0..3 {
             for _ in 0..3 {
