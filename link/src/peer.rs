@@ -9,7 +9,10 @@ use nearby_proto::{
     pb::cluster::Frame,
     shard::{Answer, Failure, Trouble},
 };
-use tokio::time::{sleep, timeout_at};
+use tokio::{
+    task::coop::consume_budget,
+    time::{sleep, timeout_at},
+};
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
@@ -152,6 +155,7 @@ impl Peer {
             if let Some(flight) = session.answered(number) {
                 link.settle(self.id, flight, answer);
             }
+            consume_budget().await;
         }
     }
 

@@ -23,6 +23,7 @@ use nearby_proto::{
     trace::{Span, SpanId},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::task::coop;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -34,8 +35,6 @@ use crate::{
     session::Envelope,
 };
 
-/// Requests run between two frames. More would keep the caller idle, and starve other tasks.
-const TURN_REQUESTS: usize = 128;
 /// Kept back from an operator's deadline, so that a node's own account of a delay arrives in time.
 const RETURN_TRIP: Duration = Duration::from_millis(50);
 
@@ -135,7 +134,7 @@ impl Future for Numbered {
     type Output = (u64, Answer);
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let answer = ready!(self.1.poll_unpin(context));
+        let answer = ready!(coop::unconstrained(&mut self.1).poll_unpin(context));
         if let Some(span) = self.2.take() {
             span.finish(answer.is_err().then_some("the shard gave no reply"));
         }
@@ -160,12 +159,12 @@ impl<M: Local> Calls<M> {
         // First, so that a flood of reads cannot hold back the answers to writes.
         self.take_finished(context);
         let now = Instant::now();
-        let mut drained = false;
-        for _ in 0..TURN_REQUESTS {
-            let Poll::Ready(message) = self.inbox.poll_message(context) else {
-                drained = true;
-                break;
-            };
+        // Each request spends the task's budget, so a long backlog lets other tasks have their turn.
+        while !self.outbox.is_full()
+            && let Poll::Ready(turn) = coop::poll_proceed(context)
+            && let Poll::Ready(message) = self.inbox.poll_message(context)
+        {
+            turn.made_progress();
             let (number, (shard, left_ms, trace, request)) = message?;
             let deadline = now + Duration::from_millis(left_ms.into());
             let span = trace.and_then(|parent| span_under(parent, shard, &request));
@@ -173,14 +172,8 @@ impl<M: Local> Calls<M> {
                 Call::Ready(Some(answer)) if span.is_none() => self.answer(number, answer),
                 call => self.running.push(Numbered(number, call, span)),
             }
-            if self.outbox.is_full() {
-                break;
-            }
         }
         self.take_finished(context);
-        if !drained {
-            context.waker().wake_by_ref();
-        }
         self.outbox.poll_frame(context).map(Ok)
     }
 

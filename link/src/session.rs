@@ -4,13 +4,14 @@
 //! then is known to have had no effect.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     mem,
     sync::Arc,
     task::{Context, Poll, Waker},
     time::Instant,
 };
 
+use foldhash::HashMap;
 use futures::Stream;
 use nearby_proto::{
     map::ShardId,

@@ -28,16 +28,17 @@ pub enum Command {
 
     /// Run a storage node of a cluster
     #[command(after_help = "Examples:
-  Found a cluster, with this on each of three hosts:
+  Found a cluster, with this on each of three hosts and the same secret on all:
     nearby node --data-dir ./data --grpc 10.0.0.1:7430 --http 10.0.0.1:7431 \\
-      --seeds 10.0.0.1:7430,10.0.0.2:7430,10.0.0.3:7430
+      --cluster-secret-file ./secret --seeds 10.0.0.1:7430,10.0.0.2:7430,10.0.0.3:7430
   Add a node to it:
-    nearby node --data-dir ./data --grpc 10.0.0.4:7430 --http 10.0.0.4:7431 --seeds 10.0.0.1:7430")]
+    nearby node --data-dir ./data --grpc 10.0.0.4:7430 --http 10.0.0.4:7431 \\
+      --cluster-secret-file ./secret --seeds 10.0.0.1:7430")]
     Node(node::Args),
 
     /// Run a router, through which clients reach a cluster
     #[command(after_help = "Example:
-  nearby router --seeds 10.0.0.1:7430,10.0.0.2:7430,10.0.0.3:7430")]
+  nearby router --cluster-secret-file ./secret --seeds 10.0.0.1:7430,10.0.0.2:7430")]
     Router(router::Args),
 }
 

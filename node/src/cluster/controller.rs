@@ -40,6 +40,7 @@ const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 /// The time between two looks at the shards' loads.
 const HEAT_PAUSE: Duration = Duration::from_secs(2);
 /// How many looks in a row must find a shard hot. Operations come in bursts, and objects stay.
+/// Only the looks after the first bring samples.
 const LOOKS_AT_OBJECTS: u32 = 2;
 const LOOKS_AT_OPERATIONS: u32 = 15;
 
@@ -76,10 +77,10 @@ impl Node {
         let look = recollection
             .looked_at_heat
             .is_none_or(|at| at.elapsed() >= HEAT_PAUSE);
-        let detail = if look {
-            Detail::Heat
-        } else {
-            Detail::Membership
+        let detail = match (look, recollection.hot_looks) {
+            (false, _) => Detail::Membership,
+            (true, [0, 0]) => Detail::Sizes,
+            (true, _) => Detail::Heat,
         };
         let survey = self.survey(detail, SURVEY_TIMEOUT).await;
         let silent = survey
@@ -148,7 +149,7 @@ impl Node {
             return;
         };
         let meta = &survey.meta;
-        let is_clear = !meta.is_splitting() && survey.shards().all(|s| survey.load(s).is_some());
+        let is_clear = !meta.is_splitting() && survey.has_every_load();
         let measures = [
             (Measure::Objects { min }, survey.objects(), LOOKS_AT_OBJECTS),
             (

@@ -56,7 +56,8 @@ fn decommission(meta: &mut Meta, named: &str) -> Result<Progress, Error> {
                 "{named} has left the cluster, and is safe to stop"
             )));
         }
-        let addresses: Vec<_> = meta.nodes.values().map(|node| &node.address[..]).collect();
+        let mut addresses: Vec<_> = meta.nodes.values().map(|node| &node.address[..]).collect();
+        addresses.sort_unstable();
         let message = format!(
             "{named} is not a member; the members are {}",
             addresses.join(", ")

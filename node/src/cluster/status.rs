@@ -7,6 +7,7 @@ use nearby_proto::{
     map::ShardId,
     shard::{Load, Shards},
 };
+use tokio::task::spawn_blocking;
 
 use super::{
     Node,
@@ -31,23 +32,28 @@ impl Node {
             _ => left.min(REPORT_TIMEOUT),
         };
         let survey = self.survey(detail, within).await;
-        let mut status = survey.status(self.now_ms());
-        status.settled = status.healthy && self.has_nothing_to_do(&survey);
-        status
-    }
-
-    fn has_nothing_to_do(&self, survey: &Survey) -> bool {
-        let meta = &survey.meta;
-        let sight = survey.sight(|_| Duration::ZERO);
-        let is_split_due =
-            |min| !hot::splits(&meta.map, &survey.objects(), Measure::Objects { min }).is_empty();
-        !meta.is_splitting()
-            && plan::plan(meta, &sight, Duration::MAX).is_empty()
-            && !self.settings.split_min_objects.is_some_and(is_split_due)
+        let (now_ms, split_min_objects) = (self.now_ms(), self.settings.split_min_objects);
+        // Placing the samples in cells takes milliseconds.
+        let reading = spawn_blocking(move || {
+            let mut status = survey.status(now_ms);
+            status.settled = status.healthy && survey.leaves_nothing_to_do(split_min_objects);
+            status
+        });
+        reading.await.expect("reading a survey does not panic")
     }
 }
 
 impl Survey {
+    fn leaves_nothing_to_do(&self, split_min_objects: Option<u64>) -> bool {
+        let meta = &self.meta;
+        let is_split_due =
+            |min| !hot::splits(&meta.map, &self.objects(), Measure::Objects { min }).is_empty();
+        self.has_every_load()
+            && !meta.is_splitting()
+            && plan::plan(meta, &self.sight(|_| Duration::ZERO), Duration::MAX).is_empty()
+            && !split_min_objects.is_some_and(is_split_due)
+    }
+
     fn status(&self, now_ms: u64) -> Status {
         let meta = &self.meta;
         let (objects, operations) = (self.objects(), self.operations());

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::future::join_all;
+use nearby_geo::Point;
 use nearby_proto::{
     cluster::{NodeId, NodeStatus, Role},
     shard::Load,
@@ -16,10 +17,14 @@ use serde::{Deserialize, Serialize};
 use super::{
     Node,
     consult::Question,
+    hosted::Hosted,
     meta::{METADATA, Meta},
     plan::{Health, Led, Sight, hot::Sampled},
 };
 use crate::raft::{GroupId, ReplicaId, Report};
+
+/// About how many positions of each kind a survey gathers from all shards together.
+const SAMPLES_MAX: usize = 65_536;
 
 /// How much a node is asked to report. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
@@ -27,6 +32,8 @@ pub enum Detail {
     /// For the controller: the state of each Raft group.
     Membership,
     /// For the controller: the load of each shard that the node leads.
+    Sizes,
+    /// For the controller: the samples of those shards.
     Heat,
     /// The load of every replica, and the size of the data directory.
     Status,
@@ -73,19 +80,20 @@ impl Node {
     pub(super) async fn report(&self, detail: Detail, within: Duration) -> NodeReport {
         self.was_surveyed.fetch_or(detail < Detail::Status, Relaxed);
         let deadline = Instant::now() + within;
-        let mut replicas = BTreeMap::new();
-        for (group, hosted) in self.hosted() {
-            let raft = hosted.report();
-            let wants_load = detail >= Detail::Status || (detail == Detail::Heat && raft.serving);
-            let load = match hosted.shard() {
-                Some(shard) if wants_load => shard.load(deadline).await,
-                _ => None,
-            };
-            let digest = match detail {
-                Detail::Audit => Some(hosted.digest().await),
-                _ => None,
-            };
-            replicas.insert(group, ReplicaReport { raft, load, digest });
+        let samples = SAMPLES_MAX / usize::from(self.meta().shape().shards);
+        let reports = self.hosted().map(|(group, hosted)| async move {
+            (
+                group,
+                ReplicaReport::of(&hosted, detail, samples, deadline).await,
+            )
+        });
+        let mut replicas = BTreeMap::from_iter(join_all(reports).await);
+        // One at a time, since each takes a copy of its shard.
+        for (group, hosted) in self.hosted().filter(|_| detail == Detail::Audit) {
+            let digest = hosted.digest().await;
+            replicas
+                .entry(group)
+                .and_modify(|report| report.digest = Some(digest));
         }
         let disk_bytes = match detail >= Detail::Status {
             true => self.host.disk_bytes().await,
@@ -109,6 +117,36 @@ impl Node {
             lost: self.lost.lock().iter().copied().collect(),
         }
     }
+}
+
+impl ReplicaReport {
+    async fn of(hosted: &Hosted, detail: Detail, samples: usize, deadline: Instant) -> Self {
+        let leads = hosted.serving().is_some();
+        let least = if leads { Detail::Sizes } else { Detail::Status };
+        let mut load = match hosted.shard() {
+            Some(shard) if detail >= least => shard.load(deadline).await,
+            _ => None,
+        };
+        if let Some((load, _)) = &mut load {
+            let samples = if leads && detail >= Detail::Heat {
+                samples
+            } else {
+                0
+            };
+            thin(&mut load.object_sample, samples);
+            thin(&mut load.operation_sample, samples);
+        }
+        Self {
+            raft: hosted.report(),
+            load,
+            digest: None,
+        }
+    }
+}
+
+fn thin(sample: &mut Vec<Point>, size: usize) {
+    let stride = sample.len().div_ceil(size.max(1)).max(1);
+    *sample = sample.iter().copied().step_by(stride).take(size).collect();
 }
 
 impl Survey {
@@ -151,6 +189,10 @@ impl Survey {
 
     pub fn load(&self, shard: GroupId) -> Option<&(Load, f64)> {
         self.foremost(shard)?.load.as_ref()
+    }
+
+    pub fn has_every_load(&self) -> bool {
+        self.shards().all(|shard| self.load(shard).is_some())
     }
 
     /// Each shard's objects. One that did not report has none.

@@ -82,13 +82,14 @@ pub fn splits(map: &CellMap, shards: &[Sampled], measure: Measure) -> Vec<Cell> 
     let mut loads = shard_loads(map, &leaves);
     let (mut least_excess, mut best_length): (f64, _) = (excess(&loads), 0);
     while series.len() < SPLITS_AT_ONCE_MAX {
-        let overloaded = leaves.iter().filter(|(cell, points)| {
-            loads[map.shard_of(**cell).index()] > target
-                && measure.may_split(**cell)
-                && would_divide(points)
+        let overloaded = leaves.iter().filter(|(cell, _)| {
+            loads[map.shard_of(**cell).index()] > target && measure.may_split(**cell)
         });
-        let heaviest = overloaded.max_by(|a, b| weight(a.1).total_cmp(&weight(b.1)));
-        let Some(cell) = heaviest.map(|(cell, _)| *cell) else {
+        let mut weighed: Vec<_> = overloaded
+            .map(|(&cell, points)| (weight(points), cell))
+            .collect();
+        weighed.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let Some(&(_, cell)) = weighed.iter().find(|(_, cell)| would_divide(&leaves[cell])) else {
             break;
         };
         let Ok(finer) = partition.split(cell) else {
