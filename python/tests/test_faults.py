@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 import threading
@@ -74,6 +75,27 @@ def test_calls_outlive_a_node_and_a_router(tmp_path: Path, stack: ExitStack) -> 
     with pytest.raises(nearby.UnavailableError, match="shard"):
         things.count(consistency="quorum")
     assert things.search(near=(0, 0), consistency="quorum", partial=True).gaps
+
+
+def test_writes_that_share_a_call_are_applied_once_when_its_answer_is_lost(
+    cluster: Cluster, stack: ExitStack, name: str
+) -> None:
+    proxies = [Proxy(stack, cluster.address), Proxy(stack, cluster.address)]
+
+    async def main() -> None:
+        async with nearby.AsyncClient([proxy.address for proxy in proxies], timeout=30) as client:
+            things = client.collection(name)
+            await things.count()
+            next(proxy for proxy in proxies if proxy.was_used).is_mute = True
+            assert await asyncio.gather(*(things.put(n, (1, n)) for n in range(50))) == [DONE] * 50
+            assert all(proxy.was_used for proxy in proxies)
+
+            for proxy in proxies:
+                proxy.is_mute = not proxy.is_mute
+            stored = await asyncio.gather(*(things.get(n) for n in range(50)))
+            assert [found.lon for found in stored] == list(range(50))
+
+    asyncio.run(main())
 
 
 def test_forked_workers_do_not_take_each_others_writes_for_repeats(

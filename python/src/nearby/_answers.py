@@ -1,7 +1,7 @@
 """Reads the router's messages into the model."""
 
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from google.protobuf import struct_pb2
@@ -47,15 +47,21 @@ def hits(parts: list[pb.SearchResponse]) -> Hits:
     return Hits(found, parts[-1].next or None, _gaps(parts[-1].gaps))
 
 
-def found(parts: list[pb.SearchManyResponse]) -> Hits | Error:
-    failed = parts[-1].HasField("error")
-    return error(parts[-1].error) if failed else hits([part.found for part in parts])
+def found_each(parts: list[pb.SearchManyResponse]) -> list[Hits | Error]:
+    def found(own: list[pb.SearchManyResponse]) -> Hits | Error:
+        failed = own[-1].HasField("error")
+        return error(own[-1].error) if failed else hits([part.found for part in own])
+
+    return [found(list(own)) for _, own in groupby(parts, lambda part: part.index)]
 
 
-def got(result: pb.GetResult) -> Object | Error | None:
-    if result.HasField("object"):
-        return object_(result.object)
-    return error(result.error) if result.HasField("error") else None
+def got_each(parts: list[pb.GetManyResponse]) -> list[Object | Error | None]:
+    def got(result: pb.GetResult) -> Object | Error | None:
+        if result.HasField("object"):
+            return object_(result.object)
+        return error(result.error) if result.HasField("error") else None
+
+    return [got(result) for part in parts for result in part.results]
 
 
 def counts(parts: list[pb.CountResponse]) -> Counts:

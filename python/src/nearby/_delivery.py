@@ -5,7 +5,8 @@ write may have been applied, the batch must go again whole, and even a refusal i
 none is in doubt, the refused ones go alone under a new attempt, since shards remember refusals.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from . import _answers, _packed, _retry
@@ -70,6 +71,10 @@ class Ledger:
         self._sent = sorted(self._open)
         return [self._writes[at] for at in self._sent]
 
+    def settled(self) -> Iterator[tuple[int, Result]]:
+        """The results that no further sending can change."""
+        return ((at, result) for at, result in enumerate(self._results) if at not in self._open)
+
     def finish(self) -> list[Result]:
         for at, error in self._open.items():
             self._results[at] = _retry.of_write(error, at in self._in_doubt)
@@ -77,20 +82,28 @@ class Ledger:
 
 
 def deliver(
-    routers: Routers, timeout: float, collection: str, writes: list[Encoded]
+    routers: Routers,
+    timeout: float,
+    collection: str,
+    writes: list[Encoded],
+    patience: float = math.inf,
+    pausing: Callable[[Ledger], None] = lambda _: None,
 ) -> Plan[list[Result]]:
-    """Sends a batch until every write has its answer or the time is up."""
+    """Sends a batch until every write has its answer or the time is up.
+
+    The first sending may take `patience` seconds. `pausing` sees the ledger before each other one.
+    """
     timeout = min(timeout, _retry.WRITE_TIMEOUT_MAX_S)
     backoff, ledger = _retry.Backoff(timeout), Ledger(writes)
     deadline = backoff.deadline
     # A router that is cut off from the nodes must leave time for another.
-    share = 0.5 if len(routers.addresses) > 1 else 1.0
+    patience = min(patience, timeout / 2 if len(routers.addresses) > 1 else timeout)
     while writes:
         with _retry.attempt(_request(collection, writes), deadline) as request:
             rest = None
             while rest is None:
-                link, outcome = yield from routers.send("Write", request, deadline, share)
-                share = 1.0 if link else share
+                link, outcome = yield from routers.send("Write", request, deadline, patience)
+                patience = timeout if link else patience
                 if isinstance(outcome, Error):
                     ledger.record([outcome] * len(writes))
                 else:
@@ -99,6 +112,7 @@ def deliver(
                     return ledger.finish()
                 routers.note(link, setback)
                 rest = ledger.regroup()
+                pausing(ledger)
                 if rest == [] or not (yield from backoff.wait(setback)):
                     return ledger.finish()
         writes = rest
@@ -108,23 +122,25 @@ def deliver(
 def batches(writes: Iterable[Encoded | Error]) -> Iterator[list[Encoded | Error]]:
     """As many as fit in a request. Errors keep the places of writes that could not be encoded."""
     batch: list[Encoded | Error] = []
-    size = 0
+    used = 0
     for write in writes:
-        more = len(write) if type(write) is bytes else _size(write)
-        size += more
-        if size > BATCH_BYTES_MAX and batch:
+        more = len(write) if type(write) is bytes else size(write)
+        used += more
+        if used > BATCH_BYTES_MAX and batch:
             yield batch
-            batch, size = [], more
+            batch, used = [], more
         batch.append(write)
         if len(batch) == BATCH_MAX:
             yield batch
-            batch, size = [], 0
+            batch, used = [], 0
     if batch:
         yield batch
 
 
-def _size(write: Encoded | Error) -> int:
-    return write.ByteSize() if isinstance(write, pb.Write) else 0
+def size(write: Encoded | Error) -> int:
+    if isinstance(write, Error):
+        return 0
+    return len(write) if isinstance(write, bytes) else write.ByteSize()
 
 
 def _request(collection: str, writes: list[Encoded]) -> pb.WriteRequest:

@@ -1,11 +1,19 @@
 """How one piece of code serves both the blocking and the asyncio client.
 
-A plan is a generator that does no IO. It yields each `Call` to make, or a number of seconds to
-wait, and is sent the outcome. A transport carries plans out. The decorators here turn a plan into a
-method, whose type follows the class that it is called on.
+A plan is a generator that does no IO. It yields each `Call` to make, `Join` to try or number of
+seconds to wait, and is sent the outcome. A transport carries plans out. The decorators here turn a
+plan into a method, whose type follows the class that it is called on.
 """
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Hashable,
+    Iterable,
+    Iterator,
+)
 from functools import wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
@@ -23,7 +31,22 @@ class Call(NamedTuple):
     timeout: float
 
 
-Plan = Generator[Call | float, Any, T]
+# Gives the outcome of the item at a place. Only the first counts.
+Settle = Callable[[int, Any], None]
+
+
+class Join(NamedTuple):
+    """Offers an item to one plan for all that are offered at once under its key.
+
+    Its outcome is what that plan settles, or `None` if it settles nothing or there is no company.
+    """
+
+    key: Hashable
+    item: Any
+    together: "Callable[[list[Any], Settle], Plan[None]]"
+
+
+Plan = Generator[Call | Join | float, Any, T]
 
 
 class Page(NamedTuple):

@@ -93,6 +93,12 @@ def read(routers: Routers, timeout: float, method: str, request: Any) -> Plan[li
     return outcome
 
 
+def try_once(routers: Routers, timeout: float, method: str, request: Any) -> Plan[list[Any]]:
+    """The parts of the answer, or none if the call failed."""
+    _, outcome = yield from routers.send(method, _always(request), time.monotonic() + timeout)
+    return outcome if isinstance(outcome, list) else []
+
+
 def change(routers: Routers, timeout: float, method: str, request: Any) -> Plan[Any]:
     """Makes a change at most once: under an attempt if it takes one, or else by one sending."""
     backoff = Backoff(min(timeout, WRITE_TIMEOUT_MAX_S))

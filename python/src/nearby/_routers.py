@@ -4,6 +4,7 @@ One router, chosen at random, is used until it fails. It is asked the time befor
 a write to a router that is down fails as not applied. Nothing is retried here.
 """
 
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -55,9 +56,13 @@ class Routers:
         self._link: Link | None = None
 
     def send(
-        self, method: str, request: Callable[[Link], Any], deadline: float, share: float = 1
+        self,
+        method: str,
+        request: Callable[[Link], Any],
+        deadline: float,
+        patience: float = math.inf,
     ) -> Plan[tuple[Link | None, list[Any] | Error]]:
-        """The router asked and the parts of its answer, for which it has a share of the time left.
+        """The router asked and the parts of its answer, which may take `patience` seconds.
 
         A call that may have arrived but got no answer has an unknown outcome.
         """
@@ -66,7 +71,7 @@ class Routers:
         if isinstance(link, Error):
             return None, link
         outcome = yield Call(
-            link.address, method, request(link), (deadline - time.monotonic()) * share
+            link.address, method, request(link), min(deadline - time.monotonic(), patience)
         )
         if isinstance(outcome, list):
             return link, outcome

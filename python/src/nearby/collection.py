@@ -1,12 +1,12 @@
 """The operations on one collection. Each is written once, for both kinds of client."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from itertools import groupby
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
-from . import _answers, _bulk, _delivery, _retry, _values
+from . import _answers, _bulk, _delivery, _merge, _retry, _values
 from . import _pb as pb
 from ._plan import Awaited, Blocking, Page, Plan, T, listing, operation
 from ._routers import Routers
@@ -117,7 +117,10 @@ class _Collection:
         request = pb.GetRequest(
             collection=self.name, id=_values.name(id), consistency=consistency_number(consistency)
         )
-        (answer,) = yield from self._read("Get", request)
+        start = time.monotonic()
+        if joined := (yield from _merge.get(self._routers, self._timeout, request)):
+            return cast(Object | None, joined[0])
+        (answer,) = yield from self._read("Get", request, time.monotonic() - start)
         return _answers.object_(answer.object) if answer.HasField("object") else None
 
     @operation
@@ -132,11 +135,10 @@ class _Collection:
                 asking.keys.add(collection=self.name, id=name)
             return asking
 
-        def answers(parts: list[pb.GetManyResponse]) -> list[Object | Error | None]:
-            return [_answers.got(result) for part in parts for result in part.results]
-
         names = [_values.name(id) for id in ids]
-        results = yield from self._read_each("GetMany", names, _OBJECTS_MAX, request, answers)
+        results = yield from self._read_each(
+            "GetMany", names, _OBJECTS_MAX, request, _answers.got_each
+        )
         return [_raised(result) for result in results]
 
     @operation
@@ -161,9 +163,10 @@ class _Collection:
         Distances are from `near`, or from the object `near_id` (which is left out), or else from
         the centre of `within`. `radius_m`, `within`, `where` and `max_age` narrow the search.
         """
-        return _answers.hits(
-            (yield from self._read("Search", search_request(self.name, **options)))
-        )
+        start, request = time.monotonic(), search_request(self.name, **options)
+        if joined := (yield from _merge.search(self._routers, self._timeout, request)):
+            return cast(Hits, joined[0])
+        return _answers.hits((yield from self._read("Search", request, time.monotonic() - start)))
 
     @operation
     def search_many(self, searches: Iterable[Search]) -> Plan[list[Hits | Error]]:
@@ -172,11 +175,8 @@ class _Collection:
         def request(asked: list[pb.SearchRequest]) -> pb.SearchManyRequest:
             return pb.SearchManyRequest(searches=asked)
 
-        def answers(parts: list[pb.SearchManyResponse]) -> list[Hits | Error]:
-            return [_answers.found(list(own)) for _, own in groupby(parts, lambda part: part.index)]
-
         requests = [search_request(self.name, **options) for options in searches]
-        return self._read_each("SearchMany", requests, _SEARCHES_MAX, request, answers)
+        return self._read_each("SearchMany", requests, _SEARCHES_MAX, request, _answers.found_each)
 
     @listing(Hits)
     def pages(self, **options: Unpack[Search]) -> Plan[Page]:
@@ -227,8 +227,9 @@ class _Collection:
         yield from _retry.change(self._routers, self._timeout, "ExpireCollection", request)
 
     def _write(self, write: Write) -> Plan[Written]:
-        (result,) = yield from self._deliver([write._encode(self.name)])
-        return _raised(result)
+        encoded = write._encode(self.name)
+        joined = yield from _merge.write(self._routers, self._timeout, self.name, encoded)
+        return _raised(joined or (yield from self._deliver([encoded]))[0])
 
     def _deliver(self, batch: list[Encoded | Error]) -> Plan[list[Written | Error]]:
         writes = [write for write in batch if not isinstance(write, Error)]
@@ -257,8 +258,8 @@ class _Collection:
             raise BulkError(failures, outcomes)
         return outcomes
 
-    def _read(self, method: str, request: Any) -> Plan[list[Any]]:
-        return _retry.read(self._routers, self._timeout, method, request)
+    def _read(self, method: str, request: Any, spent: float = 0) -> Plan[list[Any]]:
+        return _retry.read(self._routers, self._timeout - spent, method, request)
 
     def _read_each(
         self, method: str, questions: list[Any], size: int, *codec: Any

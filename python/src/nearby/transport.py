@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Hashable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,11 +12,12 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 
 from . import _pb as pb
-from ._plan import Call, Page, Plan
+from ._plan import Call, Join, Page, Plan
 from .errors import InvalidError
 
 T = TypeVar("T")
 
+_JOINED_MAX = 256
 _SERVICE = pb.DESCRIPTOR.services_by_name["Nearby"]
 _OPTIONS: list[tuple[str, Any]] = [
     # A router that ignores a ping is left within 3 s, which is below the default timeout.
@@ -31,6 +32,8 @@ _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
+    # A blocking call reads its own stream, and starts no thread for it.
+    ("SingleThreadedUnaryStream", 1),
 ]
 
 
@@ -115,7 +118,9 @@ class BlockingTransport(_Transport):
         for channel in self._take_channels():
             channel.close()
 
-    def _take(self, step: Call | float) -> Any:
+    def _take(self, step: Call | Join | float) -> Any:
+        if isinstance(step, Join):
+            return None
         if not isinstance(step, Call):
             return time.sleep(step)
         try:
@@ -127,6 +132,11 @@ class BlockingTransport(_Transport):
 
 class AsyncTransport(_Transport):
     _grpc = grpc.aio
+
+    def __init__(self, token: str | None, tls: Tls) -> None:
+        super().__init__(token, tls)
+        self._gathering: dict[Hashable, list[tuple[Any, asyncio.Future[Any]]]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self, plan: Plan[T]) -> T:
         outcome = None
@@ -145,10 +155,14 @@ class AsyncTransport(_Transport):
                 yield item
 
     async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
         for channel in self._take_channels():
             await channel.close()
 
-    async def _take(self, step: Call | float) -> Any:
+    async def _take(self, step: Call | Join | float) -> Any:
+        if isinstance(step, Join):
+            return await self._join(step)
         if not isinstance(step, Call):
             return await asyncio.sleep(step)
         try:
@@ -156,3 +170,41 @@ class AsyncTransport(_Transport):
             return [part async for part in answer] if streams else [await answer]
         except grpc.RpcError as failure:
             return failure
+
+    def _join(self, join: Join) -> asyncio.Future[Any]:
+        """The plan starts after the tasks that are ready to run, so nothing waits on a timer."""
+        loop = asyncio.get_running_loop()
+        group = self._gathering.get(join.key)
+        if group is None or len(group) == _JOINED_MAX:
+            group = self._gathering[join.key] = []
+            loop.call_soon(self._launch, join, group)
+        group.append((join.item, outcome := loop.create_future()))
+        return outcome
+
+    def _launch(self, join: Join, group: list[tuple[Any, asyncio.Future[Any]]]) -> None:
+        if self._gathering.get(join.key) is group:
+            del self._gathering[join.key]
+        outcomes = [outcome for _, outcome in group if not outcome.cancelled()]
+        items = [item for item, outcome in group if not outcome.cancelled()]
+
+        def settle(at: int, result: Any) -> None:
+            if not outcomes[at].done():
+                outcomes[at].set_result(result)
+
+        def end(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            # After a plan that broke off, `None` would have its writes sent a second time.
+            for outcome in (outcome for outcome in outcomes if not outcome.done()):
+                if task.cancelled():
+                    outcome.cancel()
+                elif error := task.exception():
+                    outcome.set_exception(error)
+                else:
+                    outcome.set_result(None)
+
+        if len(items) == 1:
+            settle(0, None)
+        elif items:
+            task = asyncio.create_task(self.run(join.together(items, settle)))
+            self._tasks.add(task)
+            task.add_done_callback(end)
