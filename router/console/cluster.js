@@ -23,7 +23,7 @@ function describe({ healthy, settled, objects, grid, nodes, shards, fullest, mov
   const rate = shards.reduce((sum, shard) => sum + shard.operations_per_s, 0);
   const figures = [[compact.format(objects), "objects"], [compact.format(Math.round(rate)), "per second"], [shards.length, "shards"], [grid, "grid"]];
   const notes = [
-    fullest && `Objects per shard. The fullest holds ${fullest.times_mean.toFixed(1)}× the mean.`,
+    fullest && `The fullest shard holds ${fullest.times_mean.toFixed(1)}× the mean.`,
     moves.length && `Moving ${counted(moves.length, "replica")}.`,
     splitting.length && `Splitting ${counted(splitting.length, "cell")}.`,
   ];

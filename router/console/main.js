@@ -125,9 +125,9 @@ async function visit(collection) {
     cell = hottest(features);
   }
   const [lon, lat] = outerRings(cell)[0][0];
-  const { hits } = await search(collection, { lat, lon, limit: 1000, select: [] });
+  const { hits } = await search(collection, { lat, lon, limit: 300, select: [] });
   shown.centre = { lat, lon };
-  map.frame(shown.centre, Math.max(500, 1.2 * (hits.at(Math.floor(hits.length * 0.9))?.distance_m ?? 0)));
+  map.frame(shown.centre, Math.max(500, 1.3 * (hits.at(Math.floor(hits.length * 0.7))?.distance_m ?? 0)));
 }
 
 async function apply({ travel }) {

@@ -22,6 +22,7 @@ pub struct Decommission {
 #[serde(deny_unknown_fields)]
 pub struct Split {
     /// A cell of the routing grid, such as `h3:841fb47ffffffff`.
+    #[schema(example = "h3:841fb47ffffffff")]
     cell: String,
 }
 

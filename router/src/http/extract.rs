@@ -1,7 +1,7 @@
 //! Reads the parts of a request. Every refusal is a JSON error that names the field.
 
 use std::{
-    fmt::Display,
+    fmt::{self, Display, Formatter},
     time::{Duration, Instant},
 };
 
@@ -14,7 +14,10 @@ use nearby_proto::{
     model::{Error, Id, Key, limits::TIMEOUT_DEFAULT},
     name::from_text,
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, Unexpected, Visitor},
+};
 use tokio::{sync::Semaphore, time::timeout};
 use utoipa::IntoParams;
 
@@ -90,6 +93,47 @@ pub fn id(field: &str, text: &str) -> Result<Id, Error> {
         return Err(Error::invalid(field, "it is empty"));
     }
     Ok(from_text(text))
+}
+
+/// Reads an integer as OpenAPI defines one: `5.0` is as good as `5`, and the top bit is the sign.
+pub fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(from: D) -> Result<Option<T>, D::Error> {
+    struct Whole;
+
+    impl<'de> Visitor<'de> for Whole {
+        type Value = Option<u64>;
+
+        fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
+            f.write_str("a whole number, 0 or more")
+        }
+
+        fn visit_none<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_some<D: Deserializer<'de>>(self, from: D) -> Result<Self::Value, D::Error> {
+            from.deserialize_u64(self)
+        }
+
+        fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
+            Ok(Some(number))
+        }
+
+        fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self::Value, E> {
+            if number < 0.0 || number.fract() != 0.0 {
+                return Err(E::invalid_value(Unexpected::Float(number), &self));
+            }
+            Ok(Some(number as u64))
+        }
+    }
+
+    let narrow = |number: u64| {
+        let signed = number
+            .checked_mul(2)
+            .is_some_and(|n| T::try_from(n).is_ok());
+        let narrowed = T::try_from(number).ok().filter(|_| signed);
+        narrowed.ok_or_else(|| de::Error::custom("the number is too large"))
+    };
+    from.deserialize_option(Whole)?.map(narrow).transpose()
 }
 
 /// Checks the length of a list, or the size asked of a page.

@@ -38,6 +38,7 @@ pub struct Lookup {
 #[into_params(parameter_in = Query)]
 pub struct ScanParams {
     /// The `next` of the page before.
+    #[serde(default, deserialize_with = "super::extract::whole")]
     cursor: Option<u64>,
     /// About how many objects to return; 1,000 by default. A page before the last may be empty.
     #[param(minimum = 1, maximum = 10000)]

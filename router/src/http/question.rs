@@ -51,8 +51,7 @@ macro_rules! with_question {
             #[param(value_type = Option<String>)]
             pub cells: Option<List<String>>,
             /// With one H3 cell in `cells`: also the cells up to this many steps from it.
-            #[schema(maximum = 4294967295u32)]
-            #[param(maximum = 4294967295u32)]
+            #[serde(default, deserialize_with = "super::extract::whole")]
             pub k_ring: Option<u32>,
             /// Only objects in a GeoJSON Polygon or MultiPolygon, or in features that hold them.
             #[schema(value_type = Option<Object>)]
@@ -62,6 +61,7 @@ macro_rules! with_question {
             #[serde(rename = "where")]
             pub filter: Option<String>,
             /// Only objects written within this many milliseconds.
+            #[serde(default, deserialize_with = "super::extract::whole")]
             pub max_age_ms: Option<u64>,
             pub earth: Option<Earth>,
             pub consistency: Option<Consistency>,

@@ -25,8 +25,9 @@ with_question! {
     #[schema(example = json!({"lat": 48.8584, "lon": 2.2945, "radius": "5km", "limit": 5}))]
     pub struct SearchRequest {
         /// The most hits. By default, every match of an area, or without one, the nearest 10.
-        #[schema(minimum = 1, maximum = 4294967295u32)]
-        #[param(minimum = 1, maximum = 4294967295u32)]
+        #[schema(minimum = 1)]
+        #[param(minimum = 1)]
+        #[serde(default, deserialize_with = "super::extract::whole")]
         pub limit: Option<u32>,
         pub order: Option<Order>,
         /// The `next` of the page before. The rest of the request must stay the same.

@@ -29,6 +29,7 @@ pub struct PutRequest {
     attributes: Option<Map<String, Value>>,
     /// Expires the object this long after the write. Without it, a stored expiry stays.
     #[schema(minimum = 1)]
+    #[serde(default, deserialize_with = "super::extract::whole")]
     ttl_ms: Option<u64>,
     /// Removes a stored expiry.
     persist: Option<bool>,
@@ -36,6 +37,7 @@ pub struct PutRequest {
     /// Makes the write take effect once, however often it is sent within a day.
     request_id: Option<String>,
     /// When it happened at its source, in Unix time. A write older than the last is ignored.
+    #[serde(default, deserialize_with = "super::extract::whole")]
     observed_at_ms: Option<u64>,
 }
 
@@ -49,9 +51,11 @@ pub struct UpdateRequest {
     attributes: Option<Map<String, Value>>,
     /// As for a put.
     #[schema(minimum = 1)]
+    #[serde(default, deserialize_with = "super::extract::whole")]
     ttl_ms: Option<u64>,
     persist: Option<bool>,
     request_id: Option<String>,
+    #[serde(default, deserialize_with = "super::extract::whole")]
     observed_at_ms: Option<u64>,
 }
 
@@ -61,6 +65,7 @@ pub struct UpdateRequest {
 pub struct DeleteRequest {
     /// As for a put.
     request_id: Option<String>,
+    #[serde(default, deserialize_with = "super::extract::whole")]
     observed_at_ms: Option<u64>,
 }
 
