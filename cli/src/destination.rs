@@ -43,8 +43,13 @@ impl Destination {
             Ok(_) => return Ok(with(Box::new(File::create(path)?), None)),
             Err(_) => (std::path::absolute(path)?, Permissions::from_mode(mode)),
         };
+        // Named so that whoever kills the command can tell what is left over.
+        let prefix = format!("{}.", target.file_name().unwrap_or_default().display());
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".nearby-").permissions(permissions);
+        builder
+            .prefix(&prefix)
+            .suffix(".partial")
+            .permissions(permissions);
         let (file, path) = builder.tempfile_in(folder(&target))?.into_parts();
         Ok(with(
             Box::new(file.try_clone()?),

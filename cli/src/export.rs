@@ -41,7 +41,6 @@ pub struct Args {
 enum FileFormat {
     Csv,
     Geojson,
-    /// One GeoJSON feature to a line
     Geojsonl,
 }
 

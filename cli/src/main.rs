@@ -15,7 +15,7 @@ mod sheet;
 mod terminal;
 mod time;
 
-use std::{io::Write, process::ExitCode};
+use std::{ffi::OsString, io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
@@ -55,7 +55,7 @@ impl Command {
 
 fn main() -> ExitCode {
     demo::follow_demo();
-    let command = Command::from_arg_matches(&command_line().get_matches());
+    let command = Command::from_arg_matches(&command_line().get_matches_from(arguments()));
     match command.unwrap_or_else(|error| error.exit()).run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -66,6 +66,24 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// The arguments, with a position that was pasted as `48.85, 2.35` made one again.
+fn arguments() -> Vec<OsString> {
+    let is_degrees = |text: &str| text.contains('.') && text.parse::<f64>().is_ok();
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    arguments.dedup_by(|lon, lat| {
+        let is_pair = lon.to_str().is_some_and(is_degrees)
+            && lat
+                .to_str()
+                .and_then(|lat| lat.strip_suffix(','))
+                .is_some_and(is_degrees);
+        if is_pair {
+            lat.push(lon);
+        }
+        is_pair
+    });
+    arguments
 }
 
 fn command_line() -> clap::Command {

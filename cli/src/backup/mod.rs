@@ -5,6 +5,7 @@
 //! directories, in one [`format`].
 
 pub mod format;
+mod offline;
 mod online;
 mod restore;
 
@@ -28,6 +29,9 @@ const UNFINISHED: &str = "nearby:restoring";
 pub struct Args {
     /// Where to write, or - for standard output
     file: PathBuf,
+    /// Read these data directories of stopped nodes, and not a running cluster
+    #[arg(long, value_name = "DIR", num_args = 1.., alias = "data-dir")]
+    offline: Vec<PathBuf>,
     /// Replace the file if it exists
     #[arg(long)]
     force: bool,
@@ -69,7 +73,12 @@ pub async fn run(args: Args) -> Result<()> {
         }
         writer.add(&record)
     };
-    online::read(&args.connection.open_for_bulk().await?, &mut add).await?;
+    let mut shards_lost = 0;
+    if args.offline.is_empty() {
+        online::read(&args.connection.open_for_bulk().await?, &mut add).await?;
+    } else {
+        shards_lost = offline::read(&args.offline, &mut add)?;
+    }
     writer.finish()?.commit()?;
     bar.finish_and_clear();
     contents.tell_caveats();
@@ -81,6 +90,11 @@ pub async fn run(args: Args) -> Result<()> {
             format!(" to {path}")
         }
     ));
+    ensure!(
+        shards_lost == 0,
+        "the backup is written, but lacks {}",
+        counted(shards_lost, "shard")
+    );
     Ok(())
 }
 

@@ -22,6 +22,7 @@ const DESCRIBED_AT_ONCE: usize = 32;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
+    /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
     format: Summary,
     #[command(flatten)]

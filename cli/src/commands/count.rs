@@ -23,6 +23,7 @@ pub struct Args {
     /// Count each value of this attribute apart
     #[arg(long, value_name = "ATTRIBUTE")]
     group_by: Option<String>,
+    /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     #[command(flatten)]

@@ -77,7 +77,7 @@ pub struct Question {
     /// The coordinate system of the positions given and shown: wgs84, gcj02 or bd09
     #[arg(long, default_value_t)]
     pub crs: Crs,
-    /// Which replica answers
+    /// Who answers: the leader, the leader after a majority check, or any replica
     #[arg(long, value_enum, default_value_t)]
     consistency: Freshness,
     /// Answer without the shards that cannot be reached, and name them on standard error

@@ -19,12 +19,13 @@ pub struct GetArgs {
     collection: Id,
     #[arg(value_name = "ID", required = true, value_parser = values::id, allow_negative_numbers = true)]
     ids: Vec<Id>,
+    /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// The coordinate system to show positions in: wgs84, gcj02 or bd09
     #[arg(long, default_value_t)]
     crs: Crs,
-    /// Which replica answers
+    /// Who answers: the leader, the leader after a majority check, or any replica
     #[arg(long, value_enum, default_value_t)]
     consistency: Freshness,
     #[command(flatten)]
@@ -42,9 +43,10 @@ pub struct DistanceArgs {
     /// Measure on the WGS84 ellipsoid, as PostGIS does, and not on a sphere
     #[arg(long)]
     ellipsoid: bool,
+    /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
     format: Summary,
-    /// Which replica answers
+    /// Who answers: the leader, the leader after a majority check, or any replica
     #[arg(long, value_enum, default_value_t)]
     consistency: Freshness,
     #[command(flatten)]

@@ -39,6 +39,7 @@ pub struct Args {
     /// Show the cells, shards and nodes that were asked, on standard error
     #[arg(long)]
     explain: bool,
+    /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     #[command(flatten)]

@@ -14,6 +14,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
     format: Summary,
     #[command(flatten)]

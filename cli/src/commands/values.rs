@@ -16,12 +16,9 @@ use crate::{
 /// How a read is answered.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Freshness {
-    /// By each shard's leader, under its lease
     #[default]
     Lease,
-    /// By the leader, after hearing from a majority
     Quorum,
-    /// By any replica, which may be behind. Works without a majority
     Stale,
 }
 

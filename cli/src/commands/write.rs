@@ -32,6 +32,7 @@ struct Sending {
     /// The coordinate system of the positions given and shown: wgs84, gcj02 or bd09
     #[arg(long, default_value_t)]
     crs: Crs,
+    /// How to print the answer
     #[arg(long, value_enum, default_value_t)]
     format: Summary,
     #[command(flatten)]

@@ -61,21 +61,26 @@ struct Features<'a> {
 }
 
 pub fn is_json(head: &[u8]) -> bool {
-    match head.trim_ascii_start() {
-        [b'{' | RECORD_SEPARATOR, ..] => true,
-        [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [b'{' | b']', ..]),
+    let mut lines = opening_lines(head);
+    match lines.next() {
+        Some([b'{' | RECORD_SEPARATOR, ..]) => true,
+        Some([b'[']) => matches!(lines.next(), Some([b'{' | b']', ..])),
+        Some([b'[', rest @ ..]) => matches!(rest.trim_ascii_start(), [b'{' | b']', ..]),
         _ => false,
     }
 }
 
+/// Without comments and Markdown fences, so that those are reported as bad JSON, not read as CSV.
+fn opening_lines(head: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let lines = head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    lines.filter(|line| !matches!(line, [] | [b'#' | b'/' | b'`', ..]))
+}
+
 pub fn read(input: Input, options: &ReadOptions, sink: &mut Sink) -> Result<()> {
-    let first_line = input
-        .head()
-        .trim_ascii_start()
-        .split(|&byte| byte == b'\n')
-        .next();
-    let is_lines = parse_line(first_line.unwrap_or_default())
-        .is_ok_and(|value| value.is_object() && value.get("features").is_none());
+    // The first line may be a bad one.
+    let is_lines = (opening_lines(input.head()).take(2))
+        .take_while(|line| line.ends_with(b"}"))
+        .any(|line| parse_line(line).is_ok_and(|value| value.get("features").is_none()));
     let mut features = Features {
         format: if is_lines { "JSON lines" } else { "JSON" },
         options,
@@ -224,7 +229,9 @@ impl Feature {
         let Value::Object(mut members) = value else {
             return Err(Problem::BadRow.because("it is not a JSON object"));
         };
-        if !members.contains_key("geometry") || members.get("type") != Some(&"Feature".into()) {
+        let is_feature =
+            members.contains_key("properties") || members.get("type") == Some(&"Feature".into());
+        if !is_feature || !members.contains_key("geometry") {
             return Ok(Self {
                 members: Object::new(),
                 properties: members,

@@ -228,6 +228,7 @@ fn summary(collection: &Id, sent: &Sent, skipped: u64, is_dry: bool, took: Durat
         (sent.created, "new"),
         (sent.updated, "updated"),
         (sent.outdated, "outdated"),
+        (sent.superseded, "superseded in the file"),
         (skipped, "more skipped"),
     ];
     let parts: Vec<_> = (parts.iter().filter(|(count, _)| *count > 0))

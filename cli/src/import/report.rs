@@ -68,7 +68,7 @@ impl Problem {
             Self::BadRow => "skipped: malformed",
             Self::BadValue => "skipped: bad value",
             Self::Expired => "skipped: already expired",
-            Self::Refused => "skipped: refused by the cluster",
+            Self::Refused => "skipped: over a limit",
             Self::Outdated => "ignored: the object has a later time",
             Self::RepeatedId => "with the id of an earlier row (--make-ids keeps every row)",
             Self::Short => "with cells missing at the end",

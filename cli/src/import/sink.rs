@@ -84,18 +84,18 @@ impl Sink {
         attributes: &[String],
         notes: &[String],
     ) {
-        if self.is_quiet {
-            return;
-        }
+        let attributes =
+            (!attributes.is_empty()).then(|| format!("attributes  {}", attributes.join(", ")));
+        let choices = [format!("format      {format}")]
+            .into_iter()
+            .chain(layout)
+            .chain(attributes);
+        let notes = notes.iter().map(|note| format!("note        {note}"));
         self.bar.suspend(|| {
-            tell(format!("format      {format}"));
-            layout.iter().for_each(tell);
-            if !attributes.is_empty() {
-                tell(format!("attributes  {}", attributes.join(", ")));
-            }
-            notes
-                .iter()
-                .for_each(|note| tell(format!("note        {note}")));
+            choices
+                .filter(|_| !self.is_quiet)
+                .chain(notes)
+                .for_each(tell)
         });
     }
 

@@ -182,6 +182,8 @@ fn find_start(head: &[u8], options: &ReadOptions) -> Result<Start> {
             };
             let sample = headed.sample(rows, options);
             match Position::choose(&sample, options) {
+                // With no row under it, only the first row is surely a header.
+                Ok(_) if sample.rows.is_empty() && at > 0 => {}
                 Ok(_) => return Ok(headed),
                 // A title that is not the header fails too, but has less to say.
                 Err(error) if row.len() >= usual => drop(first_failure.get_or_insert(error)),

@@ -159,6 +159,18 @@ fn accounts_for_every_row() {
 }
 
 #[test]
+fn a_bad_first_line_of_json_costs_only_itself() {
+    for first in ["// shops", r#"{"lat": NaN}"#] {
+        let (records, report) = read(
+            format!("{first}\n{}", "{\"lat\":1,\"lon\":2}\n".repeat(2)),
+            "",
+        )
+        .unwrap();
+        assert_eq!((records.len(), report.count(..)), (2, 1), "{first}");
+    }
+}
+
+#[test]
 fn made_ids_follow_the_content_and_tell_equal_rows_apart() {
     let ids = |file| {
         records(file, "")

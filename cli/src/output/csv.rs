@@ -85,8 +85,11 @@ impl Survey {
             .iter()
             .try_for_each(|heading| out.write_field(heading))?;
         for (name, column) in &self.attributes {
-            let is_bare = column.is_evident.unwrap_or(true)
-                && (column.kind == Kind::Text || !sheet::is_code_name(name))
+            let is_evident = match sheet::is_code_name(name) {
+                true => column.kind == Kind::Text,
+                false => column.is_evident.unwrap_or(true),
+            };
+            let is_bare = is_evident
                 && is_plain(name)
                 && !(headings.contains(&name.as_str()) || import::is_reserved(name))
                 && Kind::declared(name).is_none();

@@ -20,7 +20,6 @@ pub enum Format {
     Json,
     Csv,
     Geojson,
-    /// One GeoJSON feature to a line
     Geojsonl,
 }
 
