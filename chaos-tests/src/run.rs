@@ -176,7 +176,7 @@ impl Plan {
     async fn meet(&self, need: Need, dir: &Path) -> Result<()> {
         match need {
             Need::Nothing => {}
-            Need::Linux => ensure!(caller::is_supported(), "it needs Linux"),
+            Need::Linux => caller::check_supported().context("it needs Linux's sock_diag")?,
             Need::Root => volume::prepare(dir).await?,
             Need::DebugBuild => {
                 // A release build has no trace of its test switches.

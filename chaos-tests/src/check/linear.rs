@@ -14,14 +14,15 @@ use super::{
     effects::{Effect, Effects},
     model::{Action, Model, Step},
 };
-use crate::history::{Answer, Collection, Key, Op, Record, Seen};
+use crate::history::{Answer, Collection, Key, Op, Record, Reply, Seen, Write};
 
 /// A write with an unknown outcome may take effect at any later time, but each one left open
-/// doubles the search. So the first try closes it this long after its end; an order found that
-/// way is an order all the same. Only a history that fails is tried with them all left open.
-const GRACE: Duration = Duration::from_secs(10);
+/// doubles the search. So the first tries close it this long after its end; an order found that
+/// way is an order all the same. Only a history that fails them is tried with all left open.
+const GRACES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(2), GRACE];
+const GRACE: Duration = Duration::from_secs(8);
 const FOR_EVER: Duration = Duration::from_secs(1 << 30);
-const SEARCH_TIME_MAX: Duration = Duration::from_secs(30);
+const SEARCH_TIME_MAX: Duration = Duration::from_secs(20);
 /// For a try whose failure decides nothing.
 const SHORTCUT_TIME_MAX: Duration = Duration::from_millis(500);
 /// How many of the reads before a bad answer may be shown, and how many of the writes.
@@ -78,21 +79,33 @@ fn require_each(key: Key, base: &[Entry], omissions: &[Entry]) -> Result<(), Vio
 }
 
 fn fits_at_once(entries: &[Entry]) -> bool {
-    order(&telling(entries), GRACE, SHORTCUT_TIME_MAX) == CheckResult::Ok
+    let entries = telling(entries);
+    let fits = |grace| order(&entries, grace, SHORTCUT_TIME_MAX) == CheckResult::Ok;
+    GRACES.into_iter().any(fits)
 }
 
 fn require_order(key: Key, entries: &[Entry]) -> Result<(), Violation> {
     let entries = telling(entries);
-    let first_try = order(&entries, GRACE, SEARCH_TIME_MAX);
-    if first_try == CheckResult::Ok || order(&entries, FOR_EVER, SEARCH_TIME_MAX) == CheckResult::Ok
-    {
-        return Ok(());
+    let mut refuted = None;
+    for grace in GRACES.into_iter().chain([FOR_EVER]) {
+        match order(&entries, grace, SEARCH_TIME_MAX) {
+            CheckResult::Ok => return Ok(()),
+            CheckResult::Illegal => refuted = Some(grace),
+            CheckResult::Unknown => break,
+        }
     }
-    if first_try == CheckResult::Illegal {
-        return Err(explain(key, &entries));
-    }
-    let summary = format!("{key}: {} operations took too long", entries.len());
-    Err(Violation::new(Breach::Undecided, summary))
+    let undecided = Violation::new(Breach::Undecided, format!("{key} took too long to check"));
+    Err(match refuted {
+        Some(FOR_EVER) => explain(key, &entries, FOR_EVER),
+        Some(grace) => {
+            let Violation {
+                summary, evidence, ..
+            } = explain(key, &entries, grace);
+            let suspicion = format!("unless a write took effect over {grace:?} late, {summary}");
+            undecided.with([suspicion]).with(evidence)
+        }
+        None => undecided,
+    })
 }
 
 /// Sorts the entries, and leaves out the reads that others imply, since those multiply the search.
@@ -128,9 +141,13 @@ fn telling<'a>(entries: &[Entry<'a>]) -> Vec<Entry<'a>> {
 fn order(entries: &[Entry], grace: Duration, time_max: Duration) -> CheckResult {
     let operations: Vec<Operation<Model>> = entries
         .iter()
-        .map(|&Entry { mut step, .. }| {
+        .map(|entry| {
+            let mut step = entry.step;
             if matches!(step.action, Action::Write(_, None)) {
-                step.ended += grace;
+                // Once its value has been shown, it has surely taken effect.
+                let witnesses = entries.iter().filter(|other| other.shows(entry));
+                let shown = witnesses.map(|witness| witness.step.ended).min();
+                step.ended = shown.map_or(step.ended + grace, |at| at.max(step.began));
             }
             Operation {
                 client_id: None,
@@ -146,9 +163,9 @@ fn order(entries: &[Entry], grace: Duration, time_max: Duration) -> CheckResult 
 
 /// Finds the first answer that no order explains, and the fewest reads that it contradicts.
 /// Leaving out a read, or forgetting a write's answer, never makes a good history bad.
-fn explain(key: Key, entries: &[Entry]) -> Violation {
+fn explain(key: Key, entries: &[Entry], grace: Duration) -> Violation {
     let illegal =
-        |entries: &[Entry]| order(entries, GRACE, SEARCH_TIME_MAX) == CheckResult::Illegal;
+        |entries: &[Entry]| order(entries, grace, SEARCH_TIME_MAX) == CheckResult::Illegal;
     let up_to = |last: usize| -> Vec<Entry> {
         let unanswered = entries[last + 1..]
             .iter()
@@ -254,12 +271,14 @@ impl<'a> Entry<'a> {
         Some(entry)
     }
 
-    /// Whether this is a read of the position that `put` wrote.
-    fn shows(&self, put: &Self) -> bool {
-        matches!(
-            (self.step.action, put.step.action),
-            (Action::Read(Some(seen)), Action::Write(write, _))
-                if write.change.spot() == Some(seen.spot)
-        )
+    /// Whether this answer holds the position or the tag that `write` gave.
+    fn shows(&self, write: &Self) -> bool {
+        let (spot, tag) = match self.step.action {
+            Action::Read(Some(seen)) => (seen.spot, seen.tag),
+            Action::Write(_, Some(Reply::Written(_, Some(previous)))) => (previous, None),
+            _ => return false,
+        };
+        matches!(write.step.action, Action::Write(Write { change, .. }, _)
+            if change.spot() == Some(spot) || (tag.is_some() && change.tag() == tag))
     }
 }

@@ -8,7 +8,7 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -109,14 +109,16 @@ impl Network {
         let mut far = TcpStream::connect(to).await?;
         near.set_nodelay(true)?;
         far.set_nodelay(true)?;
-        let caller = match callee {
-            Party::Node(_) => self.identify(&near).await?,
-            Party::Router(_) | Party::Client => Party::Client,
-        };
+        let ports = (near.peer_addr()?.port(), near.local_addr()?.port());
+        // Looked up when the first rule needs it.
+        let caller = LazyLock::new(|| {
+            let found = caller::among(&self.process_ids.lock(), ports.0, ports.1);
+            found.unwrap_or(Party::Client)
+        });
         let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
         let ending = tokio::select! {
-            ending = self.pump(near_in, far_out, (caller, callee)) => ending,
-            ending = self.pump(far_in, near_out, (callee, caller)) => ending,
+            ending = self.pump(near_in, far_out, || (*caller, callee)) => ending,
+            ending = self.pump(far_in, near_out, || (callee, *caller)) => ending,
         };
         if ending.is_err() {
             near.set_zero_linger()?;
@@ -125,27 +127,19 @@ impl Network {
         ending
     }
 
-    async fn identify(&self, stream: &TcpStream) -> io::Result<Party> {
-        let (from, to) = (stream.peer_addr()?, stream.local_addr()?);
-        let suspects = self.process_ids.lock().clone();
-        let search = move || caller::among(&suspects, from.port(), to.port());
-        let found = tokio::task::spawn_blocking(search).await?;
-        Ok(found.unwrap_or(Party::Client))
-    }
-
     /// Copies one direction. The rules apply to its end too, so a partition hides a death.
     async fn pump(
         &self,
         mut from: ReadHalf<'_>,
         mut to: WriteHalf<'_>,
-        path: (Party, Party),
+        path: impl Fn() -> (Party, Party),
     ) -> io::Result<()> {
         let mut rules = self.rules.subscribe();
-        let mut chunk = vec![0; 256 << 10];
+        let mut chunk = vec![0; 64 << 10];
         loop {
             let read = from.read(&mut chunk).await;
             let in_force = rules.borrow().clone();
-            for rule in in_force.iter().filter(|rule| rule.paths.contains(&path)) {
+            for rule in in_force.iter().filter(|rule| rule.paths.contains(&path())) {
                 let turn = rule.chunks.fetch_add(1, Relaxed);
                 match rule.effect {
                     Effect::Hold => {

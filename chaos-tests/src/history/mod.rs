@@ -163,6 +163,14 @@ impl Change {
         }
     }
 
+    pub fn tag(&self) -> Option<Tag> {
+        match self {
+            Self::Put { tag, .. } => *tag,
+            Self::Retag(tag) => Some(*tag),
+            Self::Delete => None,
+        }
+    }
+
     pub fn spot(&self) -> Option<Spot> {
         match self {
             Self::Put { spot, .. } => Some(*spot),

@@ -24,8 +24,7 @@ use crate::{
 };
 
 const CLIENTS: usize = 12;
-/// The time-out of the clients that give up early, and so keep asking while a shard is away.
-const IMPATIENCE: Duration = Duration::from_millis(400);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long the last reads may keep failing.
 const FINAL_READS_TIME_MAX: Duration = Duration::from_secs(60);
 
@@ -205,7 +204,7 @@ impl Shared {
                     let unread = Violation::new(Breach::NoRecovery, "a last read kept failing");
                     return Err(unread.with([record.describe(None)]));
                 }
-                tokio::time::sleep(IMPATIENCE).await;
+                tokio::time::sleep(RETRY_PAUSE).await;
                 record = self.send(door, read).await;
             }
             history.push(record);
@@ -242,11 +241,9 @@ fn doors(load: &Load, names: Names) -> Result<Vec<Door>, Error> {
         .cycle()
         .enumerate()
         .map(|(turn, (via, client))| {
-            let client = match load.rough && (turn / ways.len()).is_multiple_of(2) {
-                true => client.with_timeout(IMPATIENCE),
-                false => client.clone(),
-            };
-            Door::Sdk(*via, Sdk::new(client, names))
+            let sdk = Sdk::new(client.clone(), names);
+            let is_impatient = load.rough && (turn / ways.len()).is_multiple_of(2);
+            Door::Sdk(*via, if is_impatient { sdk.impatient() } else { sdk })
         });
     Ok(resp.chain(sdk).take(CLIENTS).collect())
 }

@@ -1,9 +1,14 @@
 //! Sends requests through the SDK.
 
+use std::time::{Duration, Instant};
+
 use nearby_client::Client;
 use nearby_proto::{
     filter::attr,
-    model::{self, Attributes, Error, ErrorKind, Origin, Query, Region, ValueRef},
+    model::{
+        self, Attributes, Error, ErrorKind, Origin, Query, Region, ValueRef,
+        limits::TIMEOUT_DEFAULT,
+    },
 };
 
 use super::Names;
@@ -11,17 +16,46 @@ use crate::history::{
     Answer, Change, Circle, Key, Listing, Op, Reply, Request, Search, Seen, Tag, Write,
 };
 
+const PATIENCE_MIN: Duration = Duration::from_millis(400);
+const PATIENCE_FACTOR: u32 = 20;
+
 pub struct Sdk {
     client: Client,
     names: Names,
+    /// If it gives up early: about the median time of its answers.
+    typical: Option<Duration>,
 }
 
 impl Sdk {
     pub fn new(client: Client, names: Names) -> Self {
-        Self { client, names }
+        Self {
+            client,
+            names,
+            typical: None,
+        }
     }
 
-    pub async fn send(&self, request: Request) -> Op {
+    /// Makes it give up early, and so keep asking while a shard is away. It waits longer on a slow
+    /// machine, where it would otherwise bury the cluster in abandoned work.
+    pub fn impatient(mut self) -> Self {
+        self.typical = Some(PATIENCE_MIN / PATIENCE_FACTOR);
+        self
+    }
+
+    pub async fn send(&mut self, request: Request) -> Op {
+        let Some(typical) = self.typical else {
+            return self.ask(request).await;
+        };
+        let patience = (typical * PATIENCE_FACTOR).clamp(PATIENCE_MIN, TIMEOUT_DEFAULT);
+        self.client = self.client.with_timeout(patience);
+        let began = Instant::now();
+        let op = self.ask(request).await;
+        let step = if began.elapsed() > typical { 1.2 } else { 0.8 };
+        self.typical = Some(typical.mul_f64(step));
+        op
+    }
+
+    async fn ask(&self, request: Request) -> Op {
         match request {
             Request::Write(write) => Op::Write(write, answer(self.write(write).await)),
             Request::Get(key, consistency) => {
