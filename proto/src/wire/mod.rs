@@ -32,7 +32,7 @@ use crate::{
 /// The most that a request may take. It has room for the largest polygon.
 pub const REQUEST_BYTES_MAX: usize = 16 << 20;
 /// A part of an answer ends once its items take this much.
-const PART_BYTES: usize = 256 << 10;
+const PART_BYTES: usize = 64 << 10;
 /// About what an item's fixed fields take.
 const ITEM_BYTES: usize = 64;
 

@@ -1,7 +1,7 @@
 //! One stream that carries many concurrent calls.
 //!
 //! A task of its own runs the calls, so they end and free what they hold even if the client never
-//! reads. New calls are read only while few enough are running and no answer waits to be sent.
+//! reads. New calls are read only while few enough are running or waiting to be sent.
 //! Long answers take turns part by part, so that they hold up no short one.
 
 use std::{collections::VecDeque, iter, pin::pin, time::Duration};
@@ -25,6 +25,7 @@ use crate::Router;
 
 const RUNNING_CALLS_MAX: usize = 4096;
 const RUNNING_BYTES_MAX: usize = 32 << 20;
+const UNSENT_ANSWERS_MAX: usize = 8;
 /// How many parts may wait for the connection.
 const QUEUED_PARTS_MAX: usize = 64;
 /// Keeps an idle client's idea of cluster time fresh, and proxies from closing the stream.
@@ -72,7 +73,9 @@ async fn run(
         if let Some(ending) = ending.take_if(|_| running.is_empty() && !is_sending) {
             return ending;
         }
-        let has_room = running.len() < RUNNING_CALLS_MAX && running_bytes < RUNNING_BYTES_MAX;
+        let has_room = running.len() < RUNNING_CALLS_MAX
+            && running_bytes < RUNNING_BYTES_MAX
+            && unsent.len() < UNSENT_ANSWERS_MAX;
         tokio::select! {
             biased;
             slot = answers.reserve(), if is_sending => {
@@ -86,7 +89,7 @@ async fn run(
                 running_bytes -= bytes;
                 unsent.push_back(answer);
             }
-            call = calls.next(), if has_room && !is_sending && ending.is_none() => match call {
+            call = calls.next(), if has_room && ending.is_none() => match call {
                 Some(Ok(call)) => {
                     let bytes = call.encoded_len();
                     running_bytes += bytes;
