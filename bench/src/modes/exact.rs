@@ -4,10 +4,12 @@ use std::{
     fs::File,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
+use futures::{StreamExt, TryStreamExt, stream};
 use nearby_client::{Client, Object, Point, Search, Select, Tally};
 use rand::{Rng, RngExt};
 
@@ -23,6 +25,9 @@ const GRIDS: [&str; 2] = ["h3:4", "geohash:4"];
 /// A search with more matches gets a limit, but for one in [`WHOLE_ONE_IN`].
 const WHOLE_HITS_MAX: u64 = 5000;
 const WHOLE_ONE_IN: u32 = 200;
+const SEARCHES_AT_ONCE: usize = 12;
+/// Answers are checked on the thread that waits for the others.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +50,7 @@ pub async fn run(args: Args) -> Result<()> {
         let mut setup = args.setup.clone();
         setup.server_flags += &format!(" --grid {grid}");
         let server = Server::start(System::Cluster(3), &setup).await?;
-        servers.push((server.client().await?, server));
+        servers.push((server.client().await?.with_timeout(TIMEOUT), server));
     }
     let rng = &mut fleet::rng(args.seed);
     let mut table = Table::new(["File", "Kind", "From", "Searches", "Hits", "Longest answer"]);
@@ -65,8 +70,11 @@ pub async fn run(args: Args) -> Result<()> {
             let from = if from_object { "object" } else { "point" };
             eprintln!("{}: {kind:?} from each {from}", file.display());
             let (mut hits, mut longest) = (0, 0);
-            for _ in 0..searches {
-                let found = compare(&oracle, &clients, kind, from_object, rng).await?;
+            let seeds = stream::iter(0..searches).map(|_| fleet::rng(rng.random()));
+            let mut compared = seeds
+                .map(|rng| compare(&oracle, &clients, kind, from_object, rng))
+                .buffer_unordered(SEARCHES_AT_ONCE);
+            while let Some(found) = compared.try_next().await? {
                 (hits, longest) = (hits + found, longest.max(found));
             }
             let name = file.file_name().unwrap_or_default().display().to_string();
@@ -91,9 +99,9 @@ async fn compare(
     clients: &[&Client],
     kind: Kind,
     from_object: bool,
-    rng: &mut impl Rng,
+    mut rng: impl Rng,
 ) -> Result<usize> {
-    let query = oracle.query(kind, from_object, rng);
+    let query = oracle.query(kind, from_object, &mut rng);
     let tally = Tally {
         query: query.clone(),
         ..Tally::default()
