@@ -21,7 +21,7 @@ use serde::{
 use tokio::{sync::Semaphore, time::timeout};
 use utoipa::IntoParams;
 
-use super::reply::{Failure, aside};
+use super::reply::{Failure, aside_if};
 use crate::Router;
 
 pub const TIMEOUT_HEADER: &str = "Nearby-Timeout-Ms";
@@ -207,10 +207,7 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<Router> for Body<T> {
                 let message = format!("{error}; the limit is {BODY_BYTES_MAX} bytes");
                 refuse(StatusCode::PAYLOAD_TOO_LARGE, message)
             })?;
-            match small {
-                true => parse(&bytes),
-                false => aside(move || parse(&bytes)).await,
-            }
+            aside_if(!small, move || parse(&bytes)).await
         };
         let parsed = timeout(BODY_TIMEOUT, read).await.map_err(|_| {
             let message = format!("it did not arrive within {BODY_TIMEOUT:?}");

@@ -71,6 +71,11 @@ macro_rules! with_question {
         }
 
         impl $name {
+            /// Whether its area could take long to build.
+            fn is_heavy(&self) -> bool {
+                self.within.is_some() || self.cells.is_some()
+            }
+
             fn query(&self, collection: Id) -> Result<Query, Error> {
                 let question = $crate::http::question::Question {
                     lat: self.lat,

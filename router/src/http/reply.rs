@@ -9,10 +9,12 @@ use nearby_proto::{
     model::{Error, ErrorKind},
 };
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
+use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
 /// An answer with more items is written on a thread of its own, so that it delays no other.
 const INLINE_ITEMS_MAX: usize = 2000;
+const ASIDE_THREADS_MAX: usize = 4;
 
 pub type Reply = Result<Response, Failure>;
 
@@ -55,14 +57,23 @@ pub fn json(body: &impl Serialize) -> Reply {
 
 /// Writes an answer of about this many items.
 pub async fn sized(items: usize, write: impl FnOnce() -> Response + Send + 'static) -> Reply {
-    if items <= INLINE_ITEMS_MAX {
-        return Ok(write());
-    }
-    Ok(aside(write).await)
+    Ok(aside_if(items > INLINE_ITEMS_MAX, write).await)
 }
 
-/// Runs long work off the threads that serve requests.
-pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+/// Runs work that is long off the threads that serve requests.
+pub async fn aside_if<T: Send + 'static>(
+    long: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    static THREADS: Semaphore = Semaphore::const_new(ASIDE_THREADS_MAX);
+    if !long {
+        return work();
+    }
+    let thread = THREADS.acquire().await;
+    let work = move || {
+        let _thread = thread;
+        work()
+    };
     match tokio::task::spawn_blocking(work).await {
         Ok(done) => done,
         Err(error) => std::panic::resume_unwind(error.into_panic()),

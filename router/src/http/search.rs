@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::{
     extract::{Body, Caller, CollectionPath, Names, Params, bounded},
     question::{Consistency, Distance, Earth, List, blame, with_question},
-    reply::{self, Format, Item, Reply, features},
+    reply::{self, Format, Item, Reply, aside_if, features},
     shapes,
 };
 
@@ -102,6 +102,17 @@ impl SearchRequest {
     }
 }
 
+impl CountRequest {
+    fn tally(self, collection: Id) -> Result<Tally, Error> {
+        let grid = self.grid.as_deref().map(str::parse).transpose();
+        Ok(Tally {
+            query: self.query(collection)?,
+            grid: grid.map_err(blame("grid"))?,
+            group_by: self.group_by,
+        })
+    }
+}
+
 /// Search
 #[utoipa::path(
     get, path = "/v1/collections/{collection}/search", operation_id = "search", tag = "search",
@@ -129,9 +140,9 @@ pub async fn by_body(
     Names(path): Names<CollectionPath>,
     Body(request): Body<SearchRequest>,
 ) -> Reply {
-    let search = request.search(path.id())?;
-    let found = caller.router.search(search, caller.deadline()).await?;
     let format = request.format.unwrap_or_default();
+    let search = aside_if(request.is_heavy(), move || request.search(path.id())).await?;
+    let found = caller.router.search(search, caller.deadline()).await?;
     reply::sized(found.hits.len(), move || {
         format.respond(&Formatted(&found, format))
     })
@@ -151,11 +162,16 @@ pub async fn many(
     Body(Searches { searches }): Body<Searches>,
 ) -> Reply {
     bounded("searches", searches.len())?;
-    let mut parsed = Vec::with_capacity(searches.len());
-    for (at, request) in searches.iter().enumerate() {
-        let search = request.search(path.id());
-        parsed.push(search.map_err(|error| reply::within(&format!("searches[{at}]"), error))?);
-    }
+    let formats = Vec::from_iter(searches.iter().map(|s| s.format.unwrap_or_default()));
+    let heavy = searches.len() > SEARCHES_AT_ONCE || searches.iter().any(SearchRequest::is_heavy);
+    let parsed = aside_if(heavy, move || {
+        let parsed = searches.iter().enumerate().map(|(at, request)| {
+            let search = request.search(path.id());
+            search.map_err(|error| reply::within(&format!("searches[{at}]"), error))
+        });
+        parsed.collect::<Result<Vec<_>, _>>()
+    });
+    let parsed = parsed.await?;
     let deadline = caller.deadline();
     let results: Vec<_> = stream::iter(parsed)
         .map(|search| tokio::task::coop::cooperative(caller.router.search(search, deadline)))
@@ -165,7 +181,6 @@ pub async fn many(
     reply::unless_refused(&results)?;
     let items = results.iter().flatten().map(|found| found.hits.len()).sum();
     reply::sized(items, move || {
-        let formats = searches.iter().map(|s| s.format.unwrap_or_default());
         let results = (results.iter().zip(formats))
             .map(|(result, format)| Item(result.as_ref().map(|found| Formatted(found, format))));
         reply::results(results)
@@ -200,14 +215,9 @@ pub async fn count_by_body(
     Names(path): Names<CollectionPath>,
     Body(request): Body<CountRequest>,
 ) -> Reply {
-    let grid = request.grid.as_deref().map(str::parse).transpose();
-    let tally = Tally {
-        query: request.query(path.id())?,
-        grid: grid.map_err(blame("grid"))?,
-        group_by: request.group_by,
-    };
-    let counts = caller.router.tally(tally, caller.deadline()).await?;
     let format = request.format.unwrap_or_default();
+    let tally = aside_if(request.is_heavy(), move || request.tally(path.id())).await?;
+    let counts = caller.router.tally(tally, caller.deadline()).await?;
     reply::sized(counts.bins.len(), move || {
         format.respond(&Formatted(&counts, format))
     })
