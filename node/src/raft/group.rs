@@ -11,7 +11,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
 use super::{
-    ChangeError, Machine, Raft, ReplicaId, Report, Surroundings,
+    ChangeError, GroupId, Machine, Raft, ReplicaId, Report, Surroundings,
     applier::{Hosted, Swap},
     blocking, commands, load,
     member::Member,
@@ -57,7 +57,8 @@ impl<M: Machine> Group<M> {
         done: impl FnOnce(Result<M::Reply, Failure>) + Send + 'static,
     ) {
         if self.member.is_serving() {
-            self.seat.proposals.push(command, Box::new(done));
+            let alone = self.member.core.lease.is_alone();
+            self.seat.proposals.push(command, Box::new(done), alone);
         } else {
             done(Err(self.member.not_leader()));
         }
@@ -165,10 +166,15 @@ impl<M: Machine> Group<M> {
 }
 
 impl<M: Machine> Seat<M> {
-    pub fn new(machine: M, log: Arc<Log>, surroundings: Arc<dyn Surroundings>) -> Arc<Self> {
+    pub fn new(
+        group: GroupId,
+        machine: M,
+        log: Arc<Log>,
+        surroundings: Arc<dyn Surroundings>,
+    ) -> Arc<Self> {
         Arc::new(Seat {
             machine: RwLock::new(machine),
-            proposals: Proposals::new(log, surroundings.clone()),
+            proposals: Proposals::new(group, log, surroundings.clone()),
             surroundings,
         })
     }

@@ -102,7 +102,12 @@ impl Host {
         blank: M,
         founders: &[ReplicaId],
     ) -> Result<Group<M>, StorageError> {
-        let seat = Seat::new(blank, self.0.log.clone(), self.0.surroundings.clone());
+        let seat = Seat::new(
+            group,
+            blank,
+            self.0.log.clone(),
+            self.0.surroundings.clone(),
+        );
         let member = self.start_member(group, incarnation, seat.clone(), founders);
         let member = member.await?;
         Ok(Group { member, seat })

@@ -8,7 +8,7 @@
 //! A read needs no wait for the commit index: a write is acknowledged only once its leader has
 //! applied it, and a new leader starts by applying all that its predecessors committed.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use nearby_proto::fault;
 use openraft::{Instant as _, RaftMetrics, ServerState, TokioInstant as Instant};
@@ -23,6 +23,7 @@ pub struct Lease {
     origin: Instant,
     /// Nanoseconds after `origin`. Changed only under the lock of `standing`.
     until_ns: AtomicU64,
+    alone: AtomicBool,
     standing: Mutex<Standing>,
     leading: watch::Sender<Option<u64>>,
 }
@@ -42,6 +43,7 @@ impl Lease {
             id,
             origin: Instant::now(),
             until_ns: AtomicU64::new(0),
+            alone: AtomicBool::new(false),
             standing: Mutex::new(Standing::NotLeading),
             leading: watch::Sender::new(None),
         }
@@ -58,6 +60,12 @@ impl Lease {
         self.nanos(Instant::now()) < self.until_ns.load(SeqCst)
     }
 
+    /// Whether this replica was the only voter when the lease was last renewed.
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.alone.load(SeqCst)
+    }
+
     /// Extends the lease as far as `metrics`, read after `asked_at`, allow.
     pub fn renew(&self, asked_at: Instant, metrics: &RaftMetrics<Types>) {
         let mut standing = self.standing.lock();
@@ -72,7 +80,9 @@ impl Lease {
             .get_joint_config()
             .iter()
             .flatten();
-        let confirmed_at = if voters.all(|voter| *voter == self.id) || fault::planted("no-lease") {
+        let alone = voters.all(|voter| *voter == self.id);
+        self.alone.store(alone, SeqCst);
+        let confirmed_at = if alone || fault::planted("no-lease") {
             Some(asked_at)
         } else {
             (metrics.last_quorum_acked).map(|at| at.into_inner())

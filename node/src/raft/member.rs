@@ -1,6 +1,9 @@
 //! One replica with its consensus: how it starts, keeps time and stops.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use nearby_proto::shard::{Failure, Trouble};
 use openraft::{
@@ -17,7 +20,7 @@ use super::{
     log_store::LogStore,
     network::Network,
     peer::Peers,
-    timing::{self, LOYALTY, READ_WAIT_MAX},
+    timing::{self, LAPSED_TICKS_MAX, LOYALTY, READ_WAIT_MAX},
 };
 use crate::storage::types::Types;
 
@@ -27,6 +30,7 @@ pub struct Member {
     metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
     /// It is meant to be the group's first leader.
     first: bool,
+    lapsed_ticks: AtomicU32,
 }
 
 impl Member {
@@ -42,6 +46,7 @@ impl Member {
             metrics: raft.metrics(),
             raft,
             first,
+            lapsed_ticks: AtomicU32::new(0),
         })
     }
 
@@ -100,7 +105,9 @@ impl Member {
             let impatient = unfounded || has_dead_leader(metrics, peers);
             (metrics.running_state.clone(), leads, impatient)
         });
-        if !self.renew_lease() {
+        if self.renew_lease() {
+            self.lapsed_ticks.store(0, Relaxed);
+        } else if self.lapsed_ticks.fetch_add(1, Relaxed) >= LAPSED_TICKS_MAX {
             self.core.machine.abandon(&Trouble::NotLeader(None));
         }
         let outcome = match running {

@@ -13,6 +13,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use futures::StreamExt;
 use nearby_proto::{cluster::NodeId, pb::cluster::raft_client::RaftClient};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
@@ -22,7 +23,7 @@ use tonic::{Status, transport::Channel};
 use super::{
     Surroundings,
     timing::SILENT_TICKS_MAX,
-    wire::{Address, Answer, FRAME_BYTES_MAX, Framing, Question, Reply, Request},
+    wire::{Address, Answer, FRAME_BYTES_MAX, Framing, Question, Reply, Request, gathered},
 };
 use crate::storage::{DataDir, types::encode_into};
 
@@ -153,10 +154,8 @@ impl Peers {
         let run = async {
             let (mut client, framing) = self.connect(peer.node).await?;
             let (source, ended) = (peer.clone(), ended.clone());
-            let frames = futures::stream::poll_fn(move |context| {
-                let body = source.poll_body(context, &ended);
-                body.map(|body| body.map(|body| framing.frame(body)))
-            });
+            let bodies = futures::stream::poll_fn(move |context| source.poll_body(context, &ended));
+            let frames = gathered(bodies, 2).map(move |bodies| framing.frame(bodies.concat()));
             let mut answers = client.exchange(self.sign(frames)).await?.into_inner();
             while let Some(frame) = answers.message().await? {
                 peer.deliver(framing.decode_all(frame)?);

@@ -1,7 +1,8 @@
 //! Gathers commands into entries, and keeps each with its caller until it is applied.
 //!
-//! A group has one entry under way, and all that arrive meanwhile share the next. Only a full entry
-//! goes ahead without waiting. Whoever proposes or finishes an entry submits the next, so no task
+//! Commands wait for the log's next round (see [`crate::storage::round`]), and with followers also
+//! for the entry before them to be applied, since a replicated entry costs as much as dozens of
+//! writes. Only a full entry goes ahead at once. Whoever makes an entry due submits it, so no task
 //! sits in between.
 
 use std::{collections::VecDeque, mem, sync::Arc};
@@ -12,9 +13,10 @@ use openraft::{errors::ClientWriteError, raft::ClientWriteResult};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Machine, Raft, Surroundings, metrics::METRICS};
+use super::{GroupId, Machine, Raft, Surroundings, metrics::METRICS};
 use crate::storage::{
     log::Log,
+    round::Boarder,
     types::{Batch, Callback, Types, encode_into},
 };
 
@@ -48,6 +50,7 @@ impl<M: Machine> Drop for Caller<M> {
 }
 
 pub struct Proposals<M: Machine> {
+    group: GroupId,
     queue: Mutex<Queue<M>>,
     log: Arc<Log>,
     surroundings: Arc<dyn Surroundings>,
@@ -61,6 +64,10 @@ struct Queue<M: Machine> {
     under_way: VecDeque<(u64, Callers<M>)>,
     /// Whether an entry has been claimed and its callers have yet to be answered.
     applying: bool,
+    /// Whether the log has promised to call [`Boarder::board`].
+    booked: bool,
+    /// Whether the leader was the only voter when the last command came.
+    alone: bool,
     next_ticket: u64,
 }
 
@@ -70,16 +77,19 @@ struct Draft<M: Machine> {
 }
 
 impl<M: Machine> Proposals<M> {
-    pub fn new(log: Arc<Log>, surroundings: Arc<dyn Surroundings>) -> Arc<Self> {
+    pub fn new(group: GroupId, log: Arc<Log>, surroundings: Arc<dyn Surroundings>) -> Arc<Self> {
         let queue = Queue {
             raft: None,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             under_way: VecDeque::new(),
             applying: false,
+            booked: false,
+            alone: false,
             next_ticket: rand::random(),
         };
         Arc::new(Proposals {
+            group,
             queue: Mutex::new(queue),
             log,
             surroundings,
@@ -90,8 +100,9 @@ impl<M: Machine> Proposals<M> {
         self.queue.lock().raft = raft;
     }
 
-    pub fn push(self: &Arc<Self>, command: M::Command, done: Done<M>) {
+    pub fn push(self: &Arc<Self>, command: M::Command, done: Done<M>, alone: bool) {
         let mut queue = self.queue.lock();
+        queue.alone = alone;
         if queue.waiting_bytes >= WAITING_BYTES_MAX {
             drop(queue);
             return done(Err(Failure::refused(Trouble::Overloaded)));
@@ -143,7 +154,7 @@ impl<M: Machine> Proposals<M> {
 
     fn submit_due(self: &Arc<Self>, mut queue: parking_lot::MutexGuard<'_, Queue<M>>) {
         let mut refused = Vec::new();
-        while let Some(draft) = queue.pop_due() {
+        while let Some(draft) = self.pop_due(&mut queue) {
             let ticket = queue.next_ticket;
             queue.next_ticket = ticket.wrapping_add(1);
             let batch = Batch {
@@ -161,6 +172,28 @@ impl<M: Machine> Proposals<M> {
         for (callers, trouble) in refused {
             fail::<M>(callers, &Failure::refused(trouble));
         }
+    }
+
+    fn pop_due(self: &Arc<Self>, queue: &mut Queue<M>) -> Option<Draft<M>> {
+        let is_full = queue.waiting.front()?.is_full();
+        let under_way = queue.under_way.len() + usize::from(queue.applying);
+        let allowed = if is_full || queue.alone {
+            ENTRIES_UNDER_WAY_MAX
+        } else {
+            1
+        };
+        if under_way >= allowed {
+            return None;
+        }
+        if !is_full {
+            queue.booked = queue.booked || !self.log.try_board(self.group, || self.clone());
+            if queue.booked {
+                return None;
+            }
+        }
+        let draft = queue.waiting.pop_front()?;
+        queue.waiting_bytes -= draft.encoded.len();
+        Some(draft)
     }
 
     fn submit(self: &Arc<Self>, raft: Option<&Raft>, batch: Batch) -> Result<(), Trouble> {
@@ -199,19 +232,18 @@ impl<M: Machine> Proposals<M> {
     }
 }
 
+impl<M: Machine> Boarder for Proposals<M> {
+    fn board(self: Arc<Self>) {
+        let mut queue = self.queue.lock();
+        queue.booked = false;
+        self.submit_due(queue);
+    }
+}
+
 impl<M: Machine> Queue<M> {
     fn take(&mut self, ticket: u64) -> Option<Callers<M>> {
         let at = self.under_way.iter().position(|(t, _)| *t == ticket)?;
         self.under_way.remove(at).map(|(_, callers)| callers)
-    }
-
-    fn pop_due(&mut self) -> Option<Draft<M>> {
-        let under_way = self.under_way.len() + usize::from(self.applying);
-        let draft = self.waiting.pop_front_if(|draft| {
-            under_way == 0 || (draft.is_full() && under_way < ENTRIES_UNDER_WAY_MAX)
-        })?;
-        self.waiting_bytes -= draft.encoded.len();
-        Some(draft)
     }
 }
 

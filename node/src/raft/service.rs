@@ -11,13 +11,13 @@ use super::{
     host::Inner,
     member::Member,
     snapshot,
-    wire::{Answer, Framing, Heading, Question, Reply, Request},
+    wire::{Answer, Framing, Heading, Question, Reply, Request, gathered},
 };
 use crate::storage::types::{Types, encode_into};
 
 /// A stream is not read further while this many of its requests are unanswered.
 const UNANSWERED_MAX: usize = 16_384;
-const ANSWERS_PER_FRAME_MAX: usize = 1024;
+const ANSWERS_AT_ONCE: usize = 1024;
 
 pub struct Service(pub Arc<Inner>);
 
@@ -38,17 +38,16 @@ impl raft_server::Raft for Service {
             .try_flatten();
         // The first poll hands a request to its replica. Unconstrained, none is put off, and so
         // they arrive in order.
-        let frames = questions
+        let answers = questions
             .map_ok(move |question| tokio::task::unconstrained(answer(&host, question)))
-            .try_buffer_unordered(UNANSWERED_MAX)
-            .ready_chunks(ANSWERS_PER_FRAME_MAX)
-            .map(move |answers| {
-                let mut body = Vec::with_capacity(64 * answers.len());
-                for answer in answers {
-                    encode_into(&mut body, &answer?);
-                }
-                Ok(framing.frame(body))
-            });
+            .try_buffer_unordered(UNANSWERED_MAX);
+        let frames = gathered(answers, ANSWERS_AT_ONCE).map(move |answers| {
+            let mut body = Vec::with_capacity(64 * answers.len());
+            for answer in answers {
+                encode_into(&mut body, &answer?);
+            }
+            Ok(framing.frame(body))
+        });
         Ok(Response::new(frames.take_until(stopped).boxed()))
     }
 
@@ -79,6 +78,9 @@ fn answer(
         request,
     } = question;
     let member = host.member(to);
+    if member.is_ok() && request.has_entries() {
+        host.log.expect(to.group);
+    }
     async move {
         let reply = match member {
             Ok(member) => reply(&member, request).await,

@@ -17,6 +17,10 @@ pub const LEASE: Duration = Duration::from_millis(540);
 /// Once its loyalty has ended, a follower waits between this and [`LOYALTY`] to campaign.
 const ELECTION_DELAY_MIN: Duration = Duration::from_millis(400);
 
+/// A leader fails the proposals under way after this many ticks with no lease. One that was only
+/// held up has renewed it by then.
+pub const LAPSED_TICKS_MAX: u32 = 3;
+
 /// A connection that owes replies and sends none for this many ticks is replaced.
 pub const SILENT_TICKS_MAX: u32 = 20;
 

@@ -1,6 +1,9 @@
 //! The messages between hosts. Each travels in postcard, many to a frame.
 
+use std::task::Poll;
+
 use bytes::Bytes;
+use futures::{Stream, StreamExt};
 use nearby_proto::pb::cluster::RaftFrame;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
@@ -156,6 +159,22 @@ impl Framing {
         }
         Ok(messages)
     }
+}
+
+/// Takes what is ready, lets the other groups' tasks run, and takes what they have added: up to
+/// `at_once` each time. They then share one frame, and one system call at each end.
+pub fn gathered<S>(messages: S, at_once: usize) -> impl Stream<Item = Vec<S::Item>>
+where
+    S: Stream + Unpin,
+{
+    futures::stream::unfold(messages.ready_chunks(at_once), async |mut ready| {
+        let mut taken = ready.next().await?;
+        tokio::task::yield_now().await;
+        if let Poll::Ready(Some(more)) = futures::poll!(ready.next()) {
+            taken.extend(more);
+        }
+        Some((taken, ready))
+    })
 }
 
 fn malformed(error: postcard::Error) -> Status {

@@ -8,19 +8,24 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use openraft::storage::IOFlushed;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{oneshot, watch};
 
 use super::group_log::{GroupLog, HardState, Record, TAIL_BYTES};
+use super::log_state::{STATE_BYTES, State, Work};
 use super::recovery::Recovered;
-use super::segment::{HEADER_BYTES, Position, Segments, push_record};
+use super::round::{Activity, Boarder, Round};
+use super::segment::{Position, Segments};
 use super::spares::Spares;
 use super::types::{Entry, GroupId, LogId, Types, entry_bytes};
 use super::writer::Writer;
 use super::{At, DataDir, StorageError};
+
+/// An awaited entry may never come, as when a follower finds that it has it already.
+const AWAIT_MAX: Duration = Duration::from_millis(2);
 
 pub struct Log {
     segments: Segments,
@@ -29,38 +34,6 @@ pub struct Log {
     spares: Arc<Spares>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     failure: watch::Sender<Option<String>>,
-}
-
-struct State {
-    groups: HashMap<GroupId, GroupLog>,
-    segment_bytes: usize,
-    pending: Work,
-    /// Where the next record goes.
-    end: Position,
-    /// Everything before this is on disk.
-    durable: Position,
-    /// What `durable` was at the last tidying.
-    tidied: Position,
-    closed: bool,
-}
-
-/// What the writer does in one round.
-#[derive(Default)]
-pub(super) struct Work {
-    /// Each starts with room for its header. There are several only when a segment fills.
-    pub frames: Vec<(Position, Vec<u8>)>,
-    pub appends: Vec<IOFlushed<Types>>,
-    pub flushes: Vec<oneshot::Sender<()>>,
-    pub sync_seal: bool,
-    /// The oldest segment still needed once the frames are on disk, if that may have changed.
-    pub keep_from: Option<u32>,
-}
-
-impl Work {
-    fn is_empty(&self) -> bool {
-        let has_callers = !self.appends.is_empty() || !self.flushes.is_empty();
-        self.frames.is_empty() && !has_callers && !self.sync_seal
-    }
 }
 
 impl Log {
@@ -76,6 +49,7 @@ impl Log {
             end: recovered.end,
             durable: recovered.end,
             tidied: Position::start_of(0),
+            round: Round::default(),
             closed: false,
         };
         // The newest segment may have lost its opening frame to a crash.
@@ -133,12 +107,37 @@ impl Log {
             return Err(stopped());
         }
         let changed = change(&mut state);
-        let has_work = !state.pending.is_empty();
+        self.nudge(state);
+        changed.ok_or_else(|| io::Error::other("the replica has been removed"))
+    }
+
+    /// Wakes the writer if it can go ahead, or must start counting towards [`AWAIT_MAX`].
+    fn nudge(&self, state: MutexGuard<'_, State>) {
+        let wake = match state.round.writer {
+            Activity::Gathering => state.is_ready(),
+            Activity::Dormant => !state.is_idle(),
+            Activity::Writing => false,
+        };
         drop(state);
-        if has_work {
+        if wake {
             self.work_arrived.notify_one();
         }
-        changed.ok_or_else(|| io::Error::other("the replica has been removed"))
+    }
+
+    /// Whether a leader may make its next entry now. If not, `boarder` is called when it may.
+    pub fn try_board(&self, group: GroupId, boarder: impl FnOnce() -> Arc<dyn Boarder>) -> bool {
+        let mut state = self.state.lock();
+        let boarded = state.round.try_board(group);
+        if !boarded {
+            state.round.next.push(boarder());
+            self.nudge(state);
+        }
+        boarded
+    }
+
+    /// Notes that entries from a leader are on their way to the log.
+    pub fn expect(&self, group: GroupId) {
+        self.state.lock().round.awaited.push(group);
     }
 
     /// Starts a group's log afresh, together with its first entry if it has one.
@@ -178,6 +177,7 @@ impl Log {
         flushed: IOFlushed<Types>,
     ) -> io::Result<()> {
         self.change(|state| {
+            state.round.arrived(group);
             let durable = state.durable;
             state.live(group)?.evict(durable, TAIL_BYTES);
             for entry in entries {
@@ -311,79 +311,54 @@ impl Log {
         self.failure.subscribe()
     }
 
-    /// Blocks until there is work, or returns `None` when the log is closed and written.
-    pub(super) fn next_work(&self, durable: Position) -> Option<Work> {
+    /// Ends a sync, and lets the groups that waited for that make their entries.
+    pub(super) fn end_round(&self, durable: Position) {
         let mut state = self.state.lock();
         state.durable = durable;
-        while state.pending.is_empty() {
+        state.round.writer = Activity::Gathering;
+        state.round.aboard.clear();
+        let boarders = std::mem::take(&mut state.round.next);
+        drop(state);
+        boarders.into_iter().for_each(Boarder::board);
+    }
+
+    /// Blocks until there is work, or returns `None` when the log is closed and written.
+    pub(super) fn next_work(&self) -> Option<Work> {
+        let mut state = self.state.lock();
+        loop {
+            let deadline = Instant::now() + AWAIT_MAX;
+            while !state.is_ready() && !state.closed {
+                if self
+                    .work_arrived
+                    .wait_until(&mut state, deadline)
+                    .timed_out()
+                {
+                    state.round.awaited.clear();
+                    break;
+                }
+            }
+            if !state.is_idle() {
+                state.round.writer = Activity::Writing;
+                return Some(std::mem::take(&mut state.pending));
+            }
             if state.closed {
                 return None;
             }
+            state.round.writer = Activity::Dormant;
             self.work_arrived.wait(&mut state);
+            state.round.writer = Activity::Gathering;
         }
-        Some(std::mem::take(&mut state.pending))
     }
 
     pub(super) fn fail(&self, error: &StorageError) {
         let reason = format!("the log cannot be written: {error}");
         self.failure.send_replace(Some(reason));
         self.close();
-        self.state.lock().pending = Work::default();
+        let mut state = self.state.lock();
+        (state.pending, state.round) = Default::default();
     }
 }
-
-/// A generous size for a `Record::State`.
-const STATE_BYTES: usize = 160;
 
 fn stopped() -> io::Error {
     io::Error::other("the log has stopped")
-}
-
-impl State {
-    fn live(&mut self, group: GroupId) -> Option<&mut GroupLog> {
-        (self.groups.get_mut(&group)).filter(|held| !held.state.retired)
-    }
-
-    /// Moves to a new segment unless `bytes` fit. The writer stretches one that still overflows.
-    fn make_room(&mut self, bytes: usize) {
-        let used = self.end.offset as usize;
-        let opening_bytes = self.groups.len() * STATE_BYTES;
-        if used + bytes + 2 * HEADER_BYTES > self.segment_bytes && used > opening_bytes {
-            self.end = Position::start_of(self.end.segment + 1);
-            self.restate_all();
-        }
-    }
-
-    fn restate_all(&mut self) {
-        let groups = self.groups.iter();
-        let records: Vec<Record> = groups
-            .map(|(&group, held)| Record::State(group, held.state.clone()))
-            .collect();
-        for record in &records {
-            self.write(record);
-        }
-    }
-
-    fn write(&mut self, record: &Record) -> Position {
-        const FRAME_CAPACITY_BYTES: usize = 4096;
-        let frames = &mut self.pending.frames;
-        if (frames.last()).is_none_or(|(start, _)| start.segment != self.end.segment) {
-            let mut frame = Vec::with_capacity(FRAME_CAPACITY_BYTES);
-            frame.resize(HEADER_BYTES, 0);
-            frames.push((self.end, frame));
-        }
-        let (start, frame) = frames.last_mut().expect("a frame was just ensured");
-        let at = start.plus(frame.len());
-        push_record(frame, record);
-        self.end = start.plus(frame.len());
-        at
-    }
-
-    /// Must follow a write, so that the segment of `end` has a frame by the time this takes effect.
-    fn release_segments(&mut self) {
-        if !self.pending.frames.is_empty() {
-            let pinned = self.groups.values().filter_map(GroupLog::oldest_segment);
-            self.pending.keep_from = Some(pinned.min().unwrap_or(self.end.segment));
-        }
-    }
 }

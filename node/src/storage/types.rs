@@ -95,6 +95,5 @@ pub fn entry_bytes(entry: &Entry) -> usize {
 
 /// Appends `value` in postcard.
 pub fn encode_into(buffer: &mut Vec<u8>, value: &impl Serialize) {
-    let extended = postcard::to_extend(value, std::mem::take(buffer));
-    *buffer = extended.expect("the type has a postcard encoding");
+    postcard::to_io(value, buffer).expect("the type has a postcard encoding");
 }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use nearby_proto::fault;
 
-use super::log::{Log, Work};
+use super::log::Log;
+use super::log_state::Work;
 use super::metrics::METRICS;
 use super::recovery::Recovered;
 use super::segment::{HEADER_BYTES, Kind, Position, Segments};
@@ -57,10 +58,12 @@ impl Writer {
     }
 
     pub fn run(mut self, log: &Log) {
-        while let Some(mut work) = log.next_work(self.end) {
+        while let Some(mut work) = log.next_work() {
             if let Err(error) = self.write_frames(&mut work) {
                 return log.fail(&error);
             }
+            // First, so that the next sync runs while this one's writers are being answered.
+            log.end_round(self.end);
             // Newest first: a group's newest callback covers its older ones, which then wake nobody.
             for append in work.appends.into_iter().rev() {
                 append.io_completed(Ok(()));

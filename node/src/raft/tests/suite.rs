@@ -46,7 +46,7 @@ impl StoreBuilder<Types, LogStore, Applier, Guard> for Stores {
         Shelf::sweep(&dir, &[]).unwrap();
         log.create(GROUP, 0, None).unwrap();
         let place = Arc::new(Place(Arc::default(), NodeId(0)));
-        let seat = Seat::new(List::default(), log.clone(), place);
+        let seat = Seat::new(GROUP, List::default(), log.clone(), place);
         let core = Core::new(
             GROUP,
             0.into(),
