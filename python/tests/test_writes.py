@@ -1,6 +1,7 @@
 import asyncio
 import pickle
 import uuid
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -93,7 +94,10 @@ def test_a_batch_answers_each_write_in_order(things: Collection) -> None:
     assert things.get("a")[1:4] == (*THERE, {"n": 1})
 
 
-def test_a_bulk_put_takes_any_number_of_rows_and_reports_the_bad_ones(things: Collection) -> None:
+def test_a_bulk_put_takes_any_number_of_rows_and_reports_the_bad_ones(
+    cluster: Cluster, stack: ExitStack, name: str
+) -> None:
+    things = stack.enter_context(nearby.Client(cluster.address, timeout=30)).collection(name)
     bad = {3: ("x", None, 0), 10_004: ("y", 0, 200), 10_007: {"id": "z"}}
     rows = (bad.get(n, (n % 10_500, 45, n / 1e5)) for n in range(11_000))
     with pytest.raises(nearby.BulkError, match="3 of 11000 rows failed") as caught:
@@ -134,7 +138,7 @@ def test_a_frame_leaves_out_its_missing_values(things: Collection) -> None:
 
 
 def test_a_collection_is_listed_expired_and_dropped(cluster: Cluster, name: str) -> None:
-    with nearby.Client(cluster.address) as client:
+    with nearby.Client(cluster.address, timeout=30) as client:
         things, at = client.collection(name), datetime.now(UTC) + timedelta(hours=1)
         things.put("a", HERE)
         things.expire(at)

@@ -104,6 +104,8 @@ def deliver(
             while rest is None:
                 link, outcome = yield from routers.send("Write", request, deadline, patience)
                 patience = timeout if link else patience
+                if link is None and ledger.setback() and backoff.is_over():
+                    return ledger.finish()
                 if isinstance(outcome, Error):
                     ledger.record([outcome] * len(writes))
                 else:
