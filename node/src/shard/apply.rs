@@ -198,13 +198,13 @@ impl Shard {
 
     fn take_message(&mut self, from: ShardId, message: Message) {
         match message {
-            Message::Visit { to, task } => self.visit(to, &task),
+            Message::Visit(tasks) => self.visit(&tasks),
             Message::Acquire {
                 collection,
                 object,
                 source,
-                verdict,
-            } => self.acquire(collection, object, source, verdict),
+                verdicts,
+            } => self.acquire(collection, object, source, verdicts),
             Message::Report(collection, fingerprint, finding) => {
                 self.hear(from, &(fingerprint, collection), finding);
             }

@@ -6,9 +6,12 @@
 //! home ──Acquire──▶ new owner ──Report──▶ home                           a new object
 //! ```
 //!
-//! An object is always with one owner or in one message. Its home runs one task for it at a time.
+//! An object is always with one owner or in one message. Its home runs one handoff for it at a time, and the tasks that wait meanwhile share the next.
 //! A put that meets it in transit bounces to the home, and so takes its turn after the handoff.
 
+use std::collections::VecDeque;
+
+use foldhash::HashSet;
 use nearby_proto::{
     fault,
     map::ShardId,
@@ -23,13 +26,16 @@ use super::{
     memos::Memos,
     message::{Finding, Message, Source},
     receipts::Stub,
-    rules::{Before, Effect, judge},
+    rules::{Before, Effect, Verdicts, judge_all},
 };
 
 /// The most tasks that wait at one home.
 const ERRANDS_MAX: usize = 200_000;
 /// A shard with this many messages waiting for it gets no new tasks, which leaves room for others.
 const BACKLOG_MAX: usize = 50_000;
+
+/// A handoff takes no further task once its writes are this large.
+const RUN_BYTES_MAX: usize = 256 << 10;
 
 impl Shard {
     /// Takes on a caller's job. Its verdict goes to the stub, now or in a later entry.
@@ -60,58 +66,59 @@ impl Shard {
 
     /// Starts the line's errands, until one has to wait for another shard.
     pub(super) fn advance(&mut self, line: &Line) {
-        while let Some(errand) = self.home.first(line)
-            && errand.stage == Stage::Waiting
+        while let Some(queue) = self.home.queue(line)
+            && queue[0].stage == Stage::Waiting
         {
-            let verdict = match &errand.task {
-                Task::Write(write) => settle_from_memos(&mut self.memos, write, self.now_ms),
-                Task::Relocate(..) | Task::Locate(_) => None,
-            };
-            if let Some(verdict) = verdict {
+            if let Task::Write(write) = &queue[0].task
+                && let Some(verdict) = settle_from_memos(&mut self.memos, write, self.now_ms)
+            {
                 let errand = self.home.leave(line);
                 self.answer(&line.1, errand.stub, verdict);
-            } else if let Some(verdict) = self.try_next(line, self.home.owners(line)) {
-                self.conclude(line, verdict, false);
+                continue;
+            }
+            let len = run_len(queue, &self.memos, self.now_ms);
+            if let Some(verdicts) = self.try_next(line, len, self.home.owners(line)) {
+                self.conclude(line, verdicts, false);
             }
         }
     }
 
-    /// Takes in what another shard did about the running errand.
+    /// Takes in what another shard did about the running errands.
     pub(super) fn hear(&mut self, from: ShardId, line: &Line, finding: Finding) {
         let (fingerprint, collection) = line;
-        let errand = self.home.first(line).expect("an errand is running");
+        let errand = &self.home.queue(line).expect("an errand is running")[0];
         let mut emptied = false;
-        let verdict = match finding {
+        let verdicts = match finding {
             Finding::NotHere => {
-                let Stage::Visiting(untried) = errand.stage.clone() else {
+                let Stage::Visiting(len, untried) = errand.stage.clone() else {
                     unreachable!("only a visit finds nothing");
                 };
-                match self.try_next(line, untried) {
-                    Some(verdict) => verdict,
+                match self.try_next(line, len, untried) {
+                    Some(verdicts) => verdicts,
                     None => return,
                 }
             }
-            Finding::Stayed(verdict) => verdict,
-            Finding::Acquired(verdict, source) => {
+            Finding::Stayed(verdicts) => verdicts,
+            Finding::Acquired(verdicts, source) => {
                 self.home.enter(collection, *fingerprint, from);
                 if let Source::Moved(former) = source {
                     self.home.strike(collection, *fingerprint, former);
                     self.activity.note_handoff();
                 }
                 fault::crash_point("handoff-done");
-                verdict
+                verdicts
             }
             Finding::Removed {
-                verdict,
+                verdicts,
                 observed_at_ms,
             } => {
                 (self.memos).note_removal(errand.task.key(), observed_at_ms, self.now_ms);
                 self.home.strike(collection, *fingerprint, from);
                 emptied = self.report_if_emptied(collection);
-                verdict
+                verdicts
             }
         };
-        self.conclude(line, verdict, emptied);
+        self.conclude(line, verdicts, emptied);
         self.errand_ended(collection);
         if !self.is_held_up(collection) {
             self.advance(line);
@@ -127,56 +134,64 @@ impl Shard {
         }
     }
 
-    /// Sends the errand to the next shard that may own its object. With none left the object is
-    /// absent, and the errand either creates it or ends with the verdict returned.
-    fn try_next(&mut self, line: &Line, mut untried: SmallVec<[ShardId; 2]>) -> Option<Verdict> {
-        let errand = self.home.first(line).expect("an errand is running");
+    /// Sends the first `len` errands to the next shard that may own their object. With none left the
+    /// object is absent, and they either create it or end with the verdicts returned.
+    fn try_next(
+        &mut self,
+        line: &Line,
+        len: usize,
+        mut untried: SmallVec<[ShardId; 2]>,
+    ) -> Option<Verdicts> {
+        let queue = self.home.queue(line).expect("an errand is running");
+        let tasks = queue.range(..len).map(|errand| (errand.to, &errand.task));
         if let Some(owner) = untried.pop() {
-            errand.stage = Stage::Visiting(untried);
-            let (to, task) = (errand.to, errand.task.clone());
-            self.post.send(owner, Message::Visit { to, task });
+            let visit = Message::Visit(tasks.map(|(to, task)| (to, task.clone())).collect());
+            queue[0].stage = Stage::Visiting(len, untried);
+            self.post.send(owner, visit);
             fault::crash_point("handoff-intent");
             return None;
         }
-        let Task::Write(write) = &errand.task else {
-            return Some(Verdict::Located(None));
-        };
-        let observed_at_ms = self.memos.observed_at_ms(&write.key, self.now_ms);
-        match judge(write, Before::Absent { observed_at_ms }, self.now_ms) {
-            (verdict, Effect::Store(object)) => {
-                errand.stage = Stage::Creating;
+        let key = queue[0].task.key();
+        let observed_at_ms = self.memos.observed_at_ms(key, self.now_ms);
+        let before = Before::Absent { observed_at_ms };
+        let (mut verdicts, effect, to) = judge_all(tasks, before, self.id, self.now_ms);
+        match effect {
+            Effect::Store(object) => {
+                (queue[0].stage, queue[0].to) = (Stage::Creating, to);
                 let acquire = Message::Acquire {
                     collection: line.1.clone(),
                     object,
-                    source: errand.stub.map_or(Source::Refill, |_| Source::Created),
-                    verdict,
+                    source: queue[0].stub.map_or(Source::Refill, |_| Source::Created),
+                    verdicts,
                 };
-                self.post.send(errand.to, acquire);
-                None
+                self.post.send(to, acquire);
+                return None;
             }
-            (_, Effect::Remove { observed_at_ms: at })
+            Effect::Remove { observed_at_ms: at }
                 if self.memory_full && at.is_some() && observed_at_ms.is_none() =>
             {
-                Some(Verdict::Refused(Refusal::MemoryFull))
+                verdicts.fill(Verdict::Refused(Refusal::MemoryFull));
             }
-            (verdict, Effect::Remove { observed_at_ms }) => {
-                (self.memos).note_removal(&write.key, observed_at_ms, self.now_ms);
-                Some(verdict)
+            Effect::Remove { observed_at_ms } => {
+                self.memos.note_removal(key, observed_at_ms, self.now_ms);
             }
-            (verdict, Effect::None) => Some(verdict),
+            Effect::None => {}
         }
+        Some(verdicts)
     }
 
-    /// Ends the first errand. If it may have emptied its collection, its caller must wait to learn
-    /// so until the collection's expiry has gone too.
-    fn conclude(&mut self, line: &Line, verdict: Verdict, emptied: bool) {
-        let errand = self.home.leave(line);
-        if let (Task::Write(write), Verdict::Written(written)) = (&errand.task, verdict) {
-            self.memos.note_answer(write, written, self.now_ms);
-        }
-        match errand.stub.filter(|_| emptied) {
-            Some(stub) => self.answer_at_thaw(&line.1, stub, verdict),
-            None => self.answer(&line.1, errand.stub, verdict),
+    /// Ends the running errands. If they may have emptied their collection, their callers must wait
+    /// to learn so until the collection's expiry has gone too.
+    fn conclude(&mut self, line: &Line, verdicts: Verdicts, emptied: bool) {
+        for verdict in verdicts {
+            let errand = self.home.leave(line);
+            if let (Task::Write(write), Verdict::Written(written)) = (&errand.task, verdict) {
+                self.memos.note_answer(write, written, self.now_ms);
+            }
+            match errand.stub.filter(|_| emptied) {
+                Some(stub) => self.answer_at_thaw(&line.1, stub, verdict),
+                None => self.answer(&line.1, errand.stub, verdict),
+            }
         }
     }
 
@@ -198,4 +213,28 @@ fn settle_from_memos(memos: &mut Memos, write: &Write, now_ms: u64) -> Option<Ve
         outcome: Outcome::Created,
         previous: None,
     }))
+}
+
+/// How many of the first errands can share a handoff: writes to one object that no memo settles.
+fn run_len(queue: &VecDeque<Errand>, memos: &Memos, now_ms: u64) -> usize {
+    let (mut bytes, mut request_ids) = (0, HashSet::default());
+    let run = queue.iter().take_while(|errand| {
+        let Task::Write(write) = &errand.task else {
+            return false;
+        };
+        bytes += write.size_bytes();
+        bytes <= RUN_BYTES_MAX
+            && write.key == *queue[0].task.key()
+            && !matches!(write.change, Change::Remember(_))
+            && write
+                .request_id
+                .iter()
+                .all(|id| request_ids.insert(id.clone()))
+            && memos.forestall(write, now_ms).is_none()
+    });
+    if queue.len() == 1 {
+        1
+    } else {
+        run.count().max(1)
+    }
 }

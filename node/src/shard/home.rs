@@ -18,14 +18,14 @@ use super::{
     receipts::Stub,
 };
 
-/// The tasks for one fingerprint of one collection run one at a time.
+/// The tasks for one fingerprint of one collection run in order.
 pub type Line = (Fingerprint, Id);
 
 #[derive(Default)]
 pub struct Home {
     /// None is empty.
     pub directories: BTreeMap<Id, Directory>,
-    /// None is empty. Only the first errand of a line may be running.
+    /// None is empty. Only the first errands of a line may be running, and the very first has their stage.
     lines: BTreeMap<Line, VecDeque<Errand>>,
     errands: usize,
 }
@@ -44,8 +44,8 @@ pub struct Errand {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
     Waiting,
-    /// One shard is being asked; these others may own the object if it does not.
-    Visiting(SmallVec<[ShardId; 2]>),
+    /// One shard is being asked to do this many errands. These others may own the object if it does not.
+    Visiting(usize, SmallVec<[ShardId; 2]>),
     /// A new object is on its way to its owner, which may serve it before the home hears back.
     Creating,
 }
@@ -156,8 +156,8 @@ impl Home {
         self.errands += 1;
     }
 
-    pub fn first(&mut self, line: &Line) -> Option<&mut Errand> {
-        self.lines.get_mut(line)?.front_mut()
+    pub fn queue(&mut self, line: &Line) -> Option<&mut VecDeque<Errand>> {
+        self.lines.get_mut(line)
     }
 
     pub fn leave(&mut self, line: &Line) -> Errand {

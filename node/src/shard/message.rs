@@ -3,23 +3,26 @@
 use nearby_proto::{
     map::{Fingerprint, ShardId},
     model::{Id, Key, Object},
-    shard::{Task, Verdict},
+    shard::Task,
 };
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::rules::Verdicts;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
-    /// From a home to a shard that may own the object: do this, and pass the object on to `to` if
-    /// it is placed anew.
-    Visit { to: ShardId, task: Task },
+    /// From a home to a shard that may own an object: do these tasks, and pass the object on if it
+    /// then belongs elsewhere. Each task comes with the shard of its position.
+    Visit(SmallVec<[(ShardId, Task); 1]>),
     /// To an object's new owner.
     Acquire {
         collection: Id,
         object: Object,
         source: Source,
-        verdict: Verdict,
+        verdicts: Verdicts,
     },
-    /// To a home, about the task that it is running for this fingerprint.
+    /// To a home, about the tasks that it is running for this fingerprint.
     Report(Id, Fingerprint, Finding),
     /// From an owner to a home: the object has expired and is gone.
     Expired {
@@ -49,12 +52,12 @@ pub enum Finding {
     /// The visited shard does not own the object.
     NotHere,
     /// The object's owner, if any, is as it was.
-    Stayed(Verdict),
+    Stayed(Verdicts),
     /// The sender owns the object now.
-    Acquired(Verdict, Source),
+    Acquired(Verdicts, Source),
     /// The sender owned the object, and has removed it.
     Removed {
-        verdict: Verdict,
+        verdicts: Verdicts,
         observed_at_ms: Option<u64>,
     },
 }

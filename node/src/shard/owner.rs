@@ -10,7 +10,7 @@ use nearby_proto::{
 use super::{
     Shard,
     message::{Finding, Message, Source},
-    rules::{Before, Effect, judge},
+    rules::{Before, Effect, Verdicts, judge, judge_all},
     store::Store,
     watch::Motion,
 };
@@ -81,27 +81,22 @@ impl Shard {
         });
     }
 
-    /// Does a home's task, if the object is here.
-    pub(super) fn visit(&mut self, to: ShardId, task: &Task) {
-        let key = task.key();
+    /// Does a home's tasks for one object, if it is here.
+    pub(super) fn visit(&mut self, tasks: &[(ShardId, Task)]) {
+        let key = tasks[0].1.key();
         let store = self.stores.get(&key.collection);
         let found = store.and_then(|store| store.find(&key.id).map(|s| (s, store.object(s))));
         let Some((slot, object)) = found else {
             return self.report(key, Finding::NotHere);
         };
-        let (verdict, effect) = match task {
-            Task::Write(write) => judge(write, Before::Stored(object), self.now_ms),
-            Task::Relocate(_, point) if *point == object.point => {
-                (Verdict::Located(Some(to)), Effect::Store(object))
-            }
-            Task::Relocate(..) | Task::Locate(_) => (Verdict::Located(Some(self.id)), Effect::None),
-        };
+        let tasks = tasks.iter().map(|(to, task)| (*to, task));
+        let (verdicts, effect, to) = judge_all(tasks, Before::Stored(object), self.id, self.now_ms);
         match effect {
-            Effect::None => self.report(key, Finding::Stayed(verdict)),
-            Effect::Store(object) if to == self.id || task.point().is_none() => {
+            Effect::None => self.report(key, Finding::Stayed(verdicts)),
+            Effect::Store(object) if to == self.id => {
                 self.stores
                     .edit(&key.collection, |store| store.update(slot, &object));
-                self.report(key, Finding::Stayed(verdict));
+                self.report(key, Finding::Stayed(verdicts));
             }
             Effect::Store(object) => {
                 // Letting go and sending on are one step, so there are never two owners.
@@ -112,7 +107,7 @@ impl Shard {
                     collection: key.collection.clone(),
                     object,
                     source: Source::Moved(self.id),
-                    verdict,
+                    verdicts,
                 };
                 self.post.send(to, acquire);
                 fault::crash_point("handoff-released");
@@ -120,7 +115,7 @@ impl Shard {
             Effect::Remove { observed_at_ms } => {
                 self.remove(key, slot);
                 let removed = Finding::Removed {
-                    verdict,
+                    verdicts,
                     observed_at_ms,
                 };
                 self.report(key, removed);
@@ -133,11 +128,14 @@ impl Shard {
         collection: Id,
         object: Object,
         source: Source,
-        verdict: Verdict,
+        verdicts: Verdicts,
     ) {
         let key = Key::new(collection, &object.id);
         if self.memory_full && source == Source::Created {
-            return self.report(&key, Finding::Stayed(Verdict::Refused(Refusal::MemoryFull)));
+            let refused = verdicts
+                .iter()
+                .map(|_| Verdict::Refused(Refusal::MemoryFull));
+            return self.report(&key, Finding::Stayed(refused.collect()));
         }
         self.stores.edit(&key.collection, |store| {
             if let Some(slot) = store.find(&key.id) {
@@ -147,7 +145,7 @@ impl Shard {
             store.insert(object);
         });
         (self.watches).note(&key.collection, &key.id, Motion::Came, self.now_ms);
-        self.report(&key, Finding::Acquired(verdict, source));
+        self.report(&key, Finding::Acquired(verdicts, source));
         fault::crash_point("handoff-acquired");
     }
 

@@ -1,9 +1,13 @@
 //! What one write does to one object. Every route that a write can take ends here.
 
 use nearby_proto::{
+    map::ShardId,
     model::{Attributes, Change, Condition, Object, Outcome, Put, Update, Write, Written},
-    shard::{Refusal, Verdict},
+    shard::{Refusal, Task, Verdict},
 };
+use smallvec::SmallVec;
+
+pub type Verdicts = SmallVec<[Verdict; 1]>;
 
 pub enum Effect {
     None,
@@ -15,12 +19,48 @@ pub enum Effect {
 }
 
 /// What is known of an object before a write.
+#[derive(Clone)]
 pub enum Before {
     /// It may have expired.
     Stored(Object),
     Absent {
         observed_at_ms: Option<u64>,
     },
+}
+
+/// Does several tasks for one object as one step. Each comes with the shard of its position. Gives
+/// their verdicts, their joint effect, and the shard where the object then belongs.
+pub fn judge_all<'a>(
+    tasks: impl Iterator<Item = (ShardId, &'a Task)>,
+    mut state: Before,
+    mut owner: ShardId,
+    now_ms: u64,
+) -> (Verdicts, Effect, ShardId) {
+    let (mut verdicts, mut changed) = (Verdicts::new(), false);
+    for (to, task) in tasks {
+        let (verdict, effect) = match (task, state.clone()) {
+            (Task::Write(write), before) => judge(write, before, now_ms),
+            (_, Before::Absent { .. }) => (Verdict::Located(None), Effect::None),
+            (Task::Relocate(_, point), Before::Stored(object)) if *point == object.point => {
+                (Verdict::Located(Some(to)), Effect::Store(object))
+            }
+            (_, Before::Stored(_)) => (Verdict::Located(Some(owner)), Effect::None),
+        };
+        verdicts.push(verdict);
+        state = match effect {
+            Effect::None => continue,
+            Effect::Store(object) => Before::Stored(object),
+            Effect::Remove { observed_at_ms } => Before::Absent { observed_at_ms },
+        };
+        owner = task.point().map_or(owner, |_| to);
+        changed = true;
+    }
+    let effect = match state {
+        _ if !changed => Effect::None,
+        Before::Stored(object) => Effect::Store(object),
+        Before::Absent { observed_at_ms } => Effect::Remove { observed_at_ms },
+    };
+    (verdicts, effect, owner)
 }
 
 #[inline]

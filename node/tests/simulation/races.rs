@@ -342,6 +342,32 @@ fn a_retry_does_not_undo_a_later_write_even_across_a_split() {
 }
 
 #[test]
+fn a_replayed_trace_needs_few_handoffs_and_answers_each_write() {
+    let mut scene = Scene::new();
+    let spots = [scene.spot(scene.new, 0), scene.spot(scene.old, 0)];
+    let write = |n: usize| Write {
+        request_id: Some((n % 200).to_string().into()),
+        observed_at_ms: Some(n as u64 % 200),
+        ..put(spots[n % 2])
+    };
+    let (router, trace) = (
+        scene.world.routers[0].clone(),
+        (0..201).map(write).collect(),
+    );
+    let results = scene
+        .world
+        .spawn(async move { router.write(trace, None, never()).await });
+    let deliveries = std::cell::Cell::new(0);
+    scene
+        .world
+        .run_only(|_, _| deliveries.replace(deliveries.get() + 1) < 10);
+    let results = results.take().expect("it took too many steps");
+    let previous = results.into_iter().map(|result| result.unwrap().previous);
+    assert!(previous.eq((1..202).map(|n| Some(spots[n % 2]))));
+    assert_eq!(scene.last_position(), Some(spots[1]));
+}
+
+#[test]
 fn a_request_id_takes_effect_once_for_a_day() {
     let mut scene = Scene::new();
     let with_id = |point| Write {
