@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use nearby_geo::Point;
 use percent_encoding::percent_decode_str;
-use redis::{Connection, cmd};
+use redis::{Connection, RedisResult, cmd};
 
 use super::{Record, Sink, report::Problem};
 
@@ -47,13 +47,10 @@ impl Source {
     }
 
     pub fn read(&self, sink: &mut Sink) -> Result<()> {
-        let mut redis = self.connect()?;
-        let kind: String = cmd("TYPE")
-            .arg(&self.key)
-            .query(&mut redis)
-            .with_context(|| {
-                format!("Redis refused (a password can be given in {PASSWORD_VARIABLE})")
-            })?;
+        let (mut redis, kind) = self.connect().map_err(|error| match error.is_io_error() {
+            true => anyhow!("{error}"),
+            false => anyhow!("{error} (a password can be given in {PASSWORD_VARIABLE})"),
+        })?;
         ensure!(
             kind != "none",
             "there is no such key (add ?db=N for another database)"
@@ -98,14 +95,16 @@ impl Source {
         }
     }
 
-    fn connect(&self) -> Result<Connection> {
+    /// Also gives the key's type.
+    fn connect(&self) -> RedisResult<(Connection, String)> {
         let mut info: redis::ConnectionInfo = self.server_url.parse()?;
         if let Ok(password) = std::env::var(PASSWORD_VARIABLE) {
             let settings = info.redis_settings().clone().set_password(password);
             info = info.set_redis_settings(settings);
         }
-        let redis = redis::Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
+        let mut redis = redis::Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
         redis.set_read_timeout(Some(TIMEOUT))?;
-        Ok(redis)
+        let kind = cmd("TYPE").arg(&self.key).query(&mut redis)?;
+        Ok((redis, kind))
     }
 }

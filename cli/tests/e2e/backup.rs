@@ -9,7 +9,7 @@ use nearby_client::{Client, Point, Write};
 use tempfile::tempdir;
 
 use crate::{
-    harness::{Cluster, Server},
+    harness::{Cluster, Server, nearby},
     shell::{Shell, assert_says, succeeded, text},
 };
 
@@ -186,4 +186,35 @@ async fn data_directories_give_a_backup_and_say_what_it_lacks() {
     ));
     assert_eq!(dump(&server, "cabs"), expected);
     assert!(!folder.path().join("busy").exists());
+}
+
+#[tokio::test]
+async fn a_minority_or_a_damaged_directory_is_warned_of() {
+    let mut cluster = Cluster::start(3, &["--shards", "2"]);
+    put_all(&cluster.router.client().await, 0).await;
+    cluster.nodes.iter_mut().for_each(Server::kill);
+    let warnings = |nodes: &[Server]| {
+        let directories = nodes.iter().map(Server::data_dir);
+        let output = nearby()
+            .args(["backup", "-", "--offline"])
+            .args(directories)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", text(&output.stderr));
+        text(&output.stderr)
+    };
+    assert_says(
+        &warnings(&cluster.nodes[..1]),
+        "2 of 2 shards had no majority",
+    );
+
+    let logs = fs::read_dir(cluster.nodes[0].data_dir().join("log")).unwrap();
+    let log = logs.map(|entry| entry.unwrap().path()).min().unwrap();
+    let mut bytes = fs::read(&log).unwrap();
+    bytes[..64].fill(7);
+    fs::write(&log, bytes).unwrap();
+    let said = warnings(&cluster.nodes);
+    assert_says(&said, &format!("passed over: {} is damaged", log.display()));
+    assert_says(&said, "backed up 400 objects");
+    assert!(!said.contains("majority"), "{said}");
 }
