@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -43,6 +44,8 @@ const HEAT_PAUSE: Duration = Duration::from_secs(2);
 /// Only the looks after the first bring samples.
 const LOOKS_AT_OBJECTS: u32 = 2;
 const LOOKS_AT_OPERATIONS: u32 = 15;
+/// Objects that multiply by this much between two looks are being loaded in bulk.
+const FAST_GROWTH: f64 = 1.05;
 
 #[derive(Default)]
 struct Recollection {
@@ -50,6 +53,8 @@ struct Recollection {
     looked_at_heat: Option<Instant>,
     /// By objects, and by operations.
     hot_looks: [u32; 2],
+    /// The objects in all shards at the last look.
+    objects: f64,
 }
 
 impl Node {
@@ -104,8 +109,7 @@ impl Node {
         }
         if look {
             recollection.looked_at_heat = Some(Instant::now());
-            self.look_at_heat(&survey, &mut recollection.hot_looks)
-                .await;
+            self.look_at_heat(&survey, recollection).await;
         }
         !actions.is_empty()
     }
@@ -144,14 +148,18 @@ impl Node {
         join_all(asked).await.into_iter().collect()
     }
 
-    async fn look_at_heat(&self, survey: &Survey, hot_looks: &mut [u32; 2]) {
+    async fn look_at_heat(&self, survey: &Survey, recollection: &mut Recollection) {
         let Some(min) = self.settings.split_min_objects else {
             return;
         };
         let meta = &survey.meta;
         let is_clear = !meta.is_splitting() && survey.has_every_load();
+        let objects = survey.objects();
+        let total = objects.iter().map(|shard| shard.amount).sum();
+        let is_growing = total > FAST_GROWTH * mem::replace(&mut recollection.objects, total);
+        let hot_looks = &mut recollection.hot_looks;
         let measures = [
-            (Measure::Objects { min }, survey.objects(), LOOKS_AT_OBJECTS),
+            (Measure::Objects { min }, objects, LOOKS_AT_OBJECTS),
             (
                 Measure::Operations,
                 survey.operations(),
@@ -168,6 +176,12 @@ impl Node {
                 continue;
             }
             *looks = 0;
+            // During a bulk load, spread the cells fully while they still hold few objects. Doing
+            // just enough would move all of them again at each doubling.
+            let measure = match measure {
+                Measure::Objects { .. } if is_growing => Measure::Objects { min: 0 },
+                other => other,
+            };
             let cells = hot::splits(&meta.map, &shards, measure);
             let queued = self.edit(|next| {
                 if next.map.epoch() == meta.map.epoch() && !next.is_splitting() {
