@@ -34,7 +34,7 @@ pub fn run(objects: usize, seed: u64) {
     beside_rstar(&index, &rstar, &busy);
     searches(&index, &busy, &sparse);
     areas(&index, &busy);
-    routing(&busy);
+    routing(&busy, &sparse);
 
     // Each object leaves its place in the fleet and comes back, so that the fleet keeps its shape.
     let mut moves = Vec::from_iter((0..REQUESTS).map(|_| fleet.random_move(rng)));
@@ -140,15 +140,17 @@ fn areas(index: &Index, busy: &[Point]) {
     }
 }
 
-fn routing(busy: &[Point]) {
+fn routing(busy: &[Point], sparse: &[Point]) {
     for name in ["h3:4", "geohash:4"] {
         let partition = Partition::new(name.parse().expect("a grid")).expect("a routing grid");
         let took = time(busy, |point| partition.leaf(*point));
         print(&format!("route a point in {name}"), took);
-        let took = time(busy, |centre| {
-            partition.cover(&circle(*centre, RADIUS_M), Earth::Sphere)
-        });
-        print(&format!("cover a 2 km circle in {name}"), took);
+        for (places, kind) in [(busy, ""), (sparse, ", sparse")] {
+            let took = time(places, |centre| {
+                partition.cover(&circle(*centre, RADIUS_M), Earth::Sphere)
+            });
+            print(&format!("cover a 2 km circle in {name}{kind}"), took);
+        }
     }
 }
 

@@ -11,8 +11,15 @@ use h3o::CellIndex;
 use crate::grid::lattice::H3_ERROR_RAD;
 use crate::{Cell, Point, bounds::Bounds, sphere::Vector};
 
-/// The neighbourhoods that a thread remembers, in about 4 KiB each.
-const NEIGHBOURHOODS_MAX: usize = 1024;
+/// The outlines that a thread remembers, in about 700 bytes each. At resolution 4 they cover a fifth
+/// of all land.
+const REMEMBERED_MAX: usize = 16_384;
+
+#[derive(Default)]
+struct Remembered {
+    outlines: HashMap<CellIndex, Rc<Outline>>,
+    neighbourhoods: HashMap<CellIndex, Rc<[Rc<Outline>]>>,
+}
 
 /// A circle of less than a hemisphere, widened by what H3 may be off by.
 pub(super) struct Cap {
@@ -83,26 +90,31 @@ impl Outline {
     }
 
     /// The outlines of a cell and its neighbours.
-    pub fn neighbourhood(index: CellIndex) -> Rc<[Outline]> {
+    pub fn neighbourhood(index: CellIndex) -> Rc<[Rc<Outline>]> {
         thread_local! {
-            static RECENT: RefCell<HashMap<CellIndex, Rc<[Outline]>>> = RefCell::default();
+            static REMEMBERED: RefCell<Remembered> = RefCell::default();
         }
-        RECENT.with_borrow_mut(|recent| {
-            if recent.len() > NEIGHBOURHOODS_MAX {
-                recent.clear();
+        REMEMBERED.with_borrow_mut(|remembered| {
+            if remembered.outlines.len() > REMEMBERED_MAX {
+                *remembered = Remembered::default();
             }
-            recent
-                .entry(index)
-                .or_insert_with(|| Outline::disk(index, 1).collect())
-                .clone()
+            let Remembered {
+                outlines,
+                neighbourhoods,
+            } = remembered;
+            let outline = |index| {
+                let new = || Rc::new(Outline::new(Cell::from_h3(index)));
+                outlines.entry(index).or_insert_with(new).clone()
+            };
+            let around = || {
+                index
+                    .grid_disk::<Vec<_>>(1)
+                    .into_iter()
+                    .map(outline)
+                    .collect()
+            };
+            neighbourhoods.entry(index).or_insert_with(around).clone()
         })
-    }
-
-    fn disk(index: CellIndex, k: u32) -> impl Iterator<Item = Outline> {
-        index
-            .grid_disk::<Vec<_>>(k)
-            .into_iter()
-            .map(|index| Outline::new(Cell::from_h3(index)))
     }
 
     /// The cells of the next resolution that share points with this one: its children, and those of
@@ -123,7 +135,8 @@ impl Outline {
         };
         let candidates = middle
             .into_iter()
-            .flat_map(|middle| Outline::disk(middle, 2));
+            .flat_map(|middle| middle.grid_disk::<Vec<_>>(2))
+            .map(|index| Outline::new(Cell::from_h3(index)));
         candidates
             .filter(|other| meets(self, other) || meets(other, self))
             .collect()
