@@ -11,6 +11,7 @@ mod harness;
 mod http;
 mod import;
 mod monitoring;
+mod resp;
 mod retries;
 mod sdk;
 mod searching_doc;

@@ -124,7 +124,7 @@ impl ExactSizeIterator for Arguments<'_> {}
 
 /// Infinity counts when it is spelt out. NaN and a number that overflows do not.
 #[inline]
-pub fn float(bytes: &[u8]) -> Option<f64> {
+fn float(bytes: &[u8]) -> Option<f64> {
     let value: f64 = str::from_utf8(bytes).ok()?.parse().ok()?;
     let spelt_out = || value.is_infinite() && !bytes.iter().any(u8::is_ascii_digit);
     (value.is_finite() || spelt_out()).then_some(value)

@@ -20,13 +20,14 @@ const SCALED_MAX_M: f64 = 1e7;
 /// The centre of the point's cell, which is what Redis stores.
 #[inline]
 pub fn rounded(point: Point) -> Point {
-    let centre = |degrees: f64, max: f64| {
-        let cell = f64::from(cell(degrees, max));
-        let edge = |cell: f64| -max + cell / CELLS * (2.0 * max);
-        ((edge(cell) + edge(cell + 1.0)) / 2.0).min(max)
+    let centre = |cell: u32, max: f64| {
+        let edge = |cell: u32| -max + f64::from(cell) / CELLS * (2.0 * max);
+        ((edge(cell) + edge(cell + 1)) / 2.0).min(max)
     };
-    Point::new(centre(point.lat(), LAT_MAX), centre(point.lon(), 180.0))
-        .expect("a cell's centre is in range")
+    let (lat, lon) = (cell(point.lat(), LAT_MAX), cell(point.lon(), 180.0));
+    // At longitude 180 a score has 54 bits, and the double that holds it drops the last.
+    let lat = lat & !(lon >> 26);
+    Point::new(centre(lat, LAT_MAX), centre(lon, 180.0)).expect("a cell's centre is in range")
 }
 
 /// The point's cell as a sorted set's score.

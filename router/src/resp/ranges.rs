@@ -8,7 +8,7 @@ use std::ops::{Bound, RangeBounds};
 use nearby_proto::model::{Consistency, Id, limits::SCAN_PAGE_MAX};
 
 use super::{
-    arguments::{Arguments, float},
+    arguments::Arguments,
     command::Command,
     deadline, geometry,
     glob::Glob,
@@ -244,6 +244,15 @@ impl Range {
 }
 
 fn score_bound(text: &[u8]) -> Result<Bound<f64>, Refusal> {
+    // Redis is laxer about these numbers than about others.
+    let float = |number: &[u8]| match str::from_utf8(number).ok()? {
+        "" => Some(0.0),
+        text => text
+            .trim_start()
+            .parse()
+            .ok()
+            .filter(|score: &f64| !score.is_nan()),
+    };
     let bound = match text {
         [b'(', number @ ..] => float(number).map(Bound::Excluded),
         number => float(number).map(Bound::Included),

@@ -37,10 +37,9 @@ impl GeoSearch {
         let mut spare = 0;
         loop {
             let limit = self.options.count.map(|count| count.saturating_add(spare));
-            let mut hits = router
-                .search(self.search(centre, limit), deadline())
-                .await?
-                .hits;
+            // Boxed, since each future that held it inline would copy its kilobytes again.
+            let search = Box::pin(router.search(self.search(centre, limit), deadline()));
+            let mut hits = search.await?.hits;
             let cut_short = limit == Some(hits.len() as u32);
             hits.retain(|hit| self.holds(centre, hit));
             let wanted = self

@@ -107,12 +107,11 @@ impl Writes {
 
 /// Gives each part of a very long command a deadline of its own.
 async fn write(router: &Router, writes: Vec<Write>) -> Vec<Result<Written, Error>> {
-    const PART_WRITES: usize = 2 * BATCH_WRITES_MAX;
-    if writes.len() <= PART_WRITES {
+    if writes.len() <= BATCH_WRITES_MAX {
         return router.write(writes, None, deadline()).await;
     }
     let mut results = Vec::with_capacity(writes.len());
-    for part in writes.chunks(PART_WRITES) {
+    for part in writes.chunks(BATCH_WRITES_MAX) {
         results.extend(router.write(part.to_vec(), None, deadline()).await);
     }
     results
