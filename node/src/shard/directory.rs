@@ -117,9 +117,23 @@ impl Directory {
     #[inline]
     fn seek(&self, entry: Entry) -> (usize, usize) {
         let number = self.lasts.partition_point(|&last| last < entry);
-        let chunk = self.chunks.get(number).map_or(&[][..], |chunk| chunk);
-        // Counting reads the cache lines all at once, where a binary search waits for each in turn.
-        (number, chunk.iter().filter(|&&e| e < entry).count())
+        let Some(chunk) = self.chunks.get(number) else {
+            return (number, 0);
+        };
+        // Fingerprints are spread evenly, so a guess from the chunk's range is a few entries off,
+        // and a walk from there reads one or two cache lines of a dozen.
+        let low = number
+            .checked_sub(1)
+            .map_or_else(|| chunk[0], |before| self.lasts[before]);
+        let share = entry.saturating_sub(low) as f64 / ((self.lasts[number] - low) as f64 + 1.0);
+        let mut at = ((share * chunk.len() as f64) as usize).min(chunk.len() - 1);
+        while chunk[at] < entry {
+            at += 1;
+        }
+        while at > 0 && chunk[at - 1] >= entry {
+            at -= 1;
+        }
+        (number, at)
     }
 }
 

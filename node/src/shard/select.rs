@@ -1,6 +1,11 @@
 //! Searches and counts within one store. Filters and expiry apply inside the index's walk.
 
-use std::{cell::Cell, ops::ControlFlow, time::Instant};
+use std::{
+    cell::Cell,
+    hint::black_box,
+    ops::{BitXor, ControlFlow},
+    time::Instant,
+};
 
 use foldhash::HashSet;
 use nearby_geo::{Area, Found, Nearest};
@@ -87,6 +92,13 @@ pub fn search(
 
     let is_cut_short = found.len() == query.limit && query.limit < wanted;
     let hits = (!gave_up && !is_cut_short).then(|| {
+        // A loop this short has all the rows' cache misses in flight at once.
+        black_box(
+            found
+                .iter()
+                .map(|found| store.row(found.slot).written_at_ms)
+                .fold(0, BitXor::bitxor),
+        );
         let hits = found.iter().map(|found| {
             let row = store.row(found.slot);
             Hit {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
+use futures::future::try_join;
 use nearby_proto::{
     map::{CellMap, ShardId},
     model::{
@@ -64,16 +65,15 @@ impl Core {
         deadline: Instant,
     ) -> Result<CollectionInfo, Error> {
         let question = Read::Collection(collection.clone());
-        let parts = self
-            .ask_all(question, payload!(Collection), deadline)
-            .await?;
+        let parts = self.ask_all(question, payload!(Collection), deadline);
         let coordinator = self.shards.map().homes().coordinator(&collection);
         let tally = Tally {
             query: Query::all(collection),
             ..Tally::default()
         };
+        let (parts, counts) = try_join(parts, self.tally(tally, deadline)).await?;
         Ok(CollectionInfo {
-            objects: self.tally(tally, deadline).await?.total(),
+            objects: counts.total(),
             memory_bytes: parts.iter().map(|part| part.memory_bytes).sum(),
             expires_at_ms: parts[coordinator.index()].expires_at_ms,
         })

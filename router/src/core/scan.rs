@@ -3,7 +3,7 @@
 //! The homes list fingerprints and owners; the owners give the objects. Where an object has left
 //! its owner between the two, its home is asked again.
 
-use std::time::Instant;
+use std::{iter::successors, time::Instant};
 
 use nearby_proto::{
     map::{Fingerprint, Homes, ShardId},
@@ -15,6 +15,8 @@ use super::{
     Core,
     scatter::{ByShard, Scatter, Setback, payload},
 };
+
+const WIDENING: usize = 4;
 
 type Entry = (Fingerprint, ShardId);
 
@@ -64,11 +66,24 @@ impl Scan<'_> {
     async fn page(&mut self, from: Fingerprint, limit: usize) -> Result<ScanPage, Setback> {
         let mut entries = Vec::new();
         let mut next = Some(from);
+        // Each round asks more homes at once, since a small collection needs them all.
+        let mut width = 1;
         while let Some(from) = next.filter(|_| entries.len() < limit) {
-            let (listed, more) = self.directory(from, limit - entries.len()).await?;
-            entries.extend(listed);
-            let following = ShardId(self.homes.home(from).0 + 1);
-            next = more.or((following.0 < self.homes.shards).then(|| self.homes.first(following)));
+            let homes = self.homes;
+            let following = move |from: &Fingerprint| {
+                let home = ShardId(homes.home(*from).0 + 1);
+                (home.0 < homes.shards).then(|| homes.first(home))
+            };
+            let starts = Vec::from_iter(successors(Some(from), following).take(width));
+            let pages = self.directories(&starts, limit - entries.len()).await?;
+            for (start, (listed, more)) in starts.iter().zip(pages) {
+                entries.extend(listed);
+                next = more.or(following(start));
+                if more.is_some() || entries.len() >= limit {
+                    break;
+                }
+            }
+            width *= WIDENING;
         }
 
         let mut objects = Vec::with_capacity(entries.len());
@@ -80,7 +95,7 @@ impl Scan<'_> {
             self.core.recover(Setback::Again, self.deadline).await?;
             entries.clear();
             for fingerprint in unsettled {
-                let (listed, _) = self.directory(fingerprint, 1).await?;
+                let (listed, _) = self.directories(&[fingerprint], 1).await?.remove(0);
                 entries.extend(listed.into_iter().filter(|entry| entry.0 == fingerprint));
             }
         }
@@ -91,22 +106,27 @@ impl Scan<'_> {
         })
     }
 
-    async fn directory(
+    /// From each start, a page of its home's directory and where that goes on.
+    async fn directories(
         &mut self,
-        from: Fingerprint,
+        starts: &[Fingerprint],
         limit: usize,
-    ) -> Result<(Vec<Entry>, Option<Fingerprint>), Setback> {
-        let question = Read::Directory {
-            collection: self.collection.clone(),
-            from,
-            limit: limit as u32,
+    ) -> Result<Vec<(Vec<Entry>, Option<Fingerprint>)>, Setback> {
+        let question = |&from| {
+            let directory = Read::Directory {
+                collection: self.collection.clone(),
+                from,
+                limit: limit as u32,
+            };
+            (self.homes.home(from), directory)
         };
+        let questions = Vec::from_iter(starts.iter().map(question));
         let expect = |reply| match reply {
             Reply::Directory(entries, next) => Ok((entries, next)),
             other => Err(other),
         };
-        let questions = [(self.homes.home(from), question)];
-        Ok(self.scatter.ask(questions, expect).await?.remove(0).1)
+        let replies = self.scatter.ask(questions, expect).await?;
+        Ok(replies.into_iter().map(|reply| reply.1).collect())
     }
 
     /// Adds the objects of the entries, and returns the fingerprints for which some were not found.
