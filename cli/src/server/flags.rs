@@ -25,7 +25,7 @@ pub struct Storage {
     #[arg(long, value_parser = routing_grid)]
     grid: Option<Grid>,
 
-    /// How many shards there are; fixed at the first start [default: 16 in a cluster]
+    /// How many shards there are; fixed at the first start [default: 16, or 1 for serve]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=i64::from(SHARDS_MAX)))]
     shards: Option<u16>,
 

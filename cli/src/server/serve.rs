@@ -9,8 +9,9 @@ use super::{
     process::{Logging, Process},
 };
 
-/// More shards let more cores apply writes. Fewer make for fewer handoffs and less fan-out.
-const SHARDS_DEFAULT: u16 = 4;
+/// Reads use every core either way. More shards let more cores apply writes, but bring routing
+/// and handoffs: with four, a search takes twice the CPU, a get four times and a first load seven.
+const SHARDS_DEFAULT: u16 = 1;
 
 #[derive(clap::Args)]
 pub struct Args {

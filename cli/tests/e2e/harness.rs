@@ -80,6 +80,10 @@ pub fn free_address() -> String {
 impl Server {
     pub fn serve(flags: &[&str]) -> Self {
         let mut server = Self::new("serve", flags);
+        // One shard, the default, would leave routing and handoffs untested.
+        if !flags.iter().any(|flag| flag.starts_with("--shards")) {
+            server.args.extend(["--shards", "4"].map(String::from));
+        }
         server.restart();
         server
     }
