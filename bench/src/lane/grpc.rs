@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use anyhow::{Context, Result};
 use futures::{TryStreamExt, channel::mpsc, future::join_all};
-use nearby_client::{Attributes, Key, Point};
+use nearby_client::{Attributes, Key, Point, Search};
 use nearby_proto::{
     json::Json,
     pb::v1::{self as pb, answer::Response, call, nearby_client::NearbyClient, write::Change},
@@ -50,9 +50,7 @@ impl Unary {
         let mut client = self.0.clone();
         match &self.1[request] {
             Request::Search(search) => {
-                let parts = client
-                    .search(pb::SearchRequest::try_from(&**search)?)
-                    .await?;
+                let parts = client.search(unpacked(search)?).await?;
                 return Ok(hits(parts.into_inner().try_collect().await?));
             }
             Request::Get(key) => {
@@ -158,7 +156,7 @@ impl Session {
 
 fn call_for(request: &Request) -> Result<call::Request> {
     let change = match request {
-        Request::Search(search) => return Ok(call::Request::Search((&**search).try_into()?)),
+        Request::Search(search) => return Ok(call::Request::Search(unpacked(search)?)),
         Request::Get(key) => {
             return Ok(call::Request::Get(pb::GetManyRequest {
                 keys: vec![key.into()],
@@ -190,6 +188,13 @@ fn failure(response: Response) -> Option<pb::Error> {
         },
         Response::Search(_) => None,
     }
+}
+
+fn unpacked(search: &Search) -> Result<pb::SearchRequest> {
+    Ok(pb::SearchRequest {
+        packed: false,
+        ..search.try_into()?
+    })
 }
 
 fn put(key: &Key, point: Point, attributes: &Attributes) -> pb::PutRequest {

@@ -8,6 +8,7 @@ mod grpc;
 mod http;
 mod json;
 mod postgres;
+mod python;
 mod resp;
 mod sdk;
 mod socket;
@@ -40,6 +41,8 @@ pub enum Interface {
     /// gRPC's long-lived stream
     GrpcStream,
     Cli,
+    /// The Python SDK, if `python3` has it
+    Python,
     #[value(skip)]
     Tile38,
     #[value(skip)]
@@ -51,6 +54,7 @@ pub struct Lanes {
     pub(crate) lanes: Vec<Lane>,
     pub(crate) depth: usize,
     pub(crate) cursor: Cursor,
+    _relay: Option<tokio::process::Child>,
 }
 
 pub(crate) enum Lane {
@@ -82,6 +86,7 @@ impl Interface {
             Self::Grpc => "gRPC unary",
             Self::GrpcStream => "gRPC stream",
             Self::Cli => "CLI",
+            Self::Python => "Python SDK",
             Self::Postgres => "SQL",
         }
     }
@@ -95,9 +100,15 @@ impl Lanes {
         Shape(connections, depth): Shape,
     ) -> Result<Self> {
         let each = || (0..connections).map(|_| requests.clone());
+        let (mut address, mut tls, mut relay) =
+            (server.address(interface), server.certificate(), None);
+        if interface == Interface::Python {
+            let (child, listening) = python::relay(server).await?;
+            (address, tls, relay) = (listening, None, Some(child));
+        }
         let sockets = async |protocol: &'static dyn Protocol| {
             let script = Rc::new(Script::new(protocol, requests)?);
-            let connect = |_| Socket::connect(server, server.address(interface), script.clone());
+            let connect = |_| Socket::connect(address, tls, script.clone());
             let sockets = try_join_all((0..connections).map(connect)).await?;
             anyhow::Ok(sockets.into_iter().map(Lane::Socket).collect())
         };
@@ -106,6 +117,7 @@ impl Lanes {
             Interface::Tile38 => sockets(&resp::Tile38).await?,
             Interface::Http => sockets(&http::Http).await?,
             Interface::Postgres => sockets(&postgres::Postgres).await?,
+            Interface::Python => sockets(&python::Python).await?,
             Interface::Sdk => {
                 let client = server.client().await?;
                 each()
@@ -135,6 +147,7 @@ impl Lanes {
             lanes,
             depth,
             cursor: Cursor::new(requests.len()),
+            _relay: relay,
         })
     }
 

@@ -11,7 +11,7 @@ use tokio::{
 use super::{Replies, Unsupported};
 use crate::{
     request::{Answer, Request},
-    server::Server,
+    server::Certificate,
 };
 
 const READ_BYTES: usize = 64 << 10;
@@ -76,11 +76,15 @@ impl Script {
 }
 
 impl Socket {
-    pub async fn connect(server: &Server, address: SocketAddr, script: Rc<Script>) -> Result<Self> {
+    pub async fn connect(
+        address: SocketAddr,
+        tls: Option<&Certificate>,
+        script: Rc<Script>,
+    ) -> Result<Self> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let mut socket = Self {
-            stream: match server.certificate() {
+            stream: match tls {
                 Some(own) => Box::new(
                     own.connector()?
                         .connect(address.ip().into(), stream)

@@ -45,7 +45,9 @@ pub async fn run(args: Args) -> Result<()> {
         let windows = lanes
             .open_loop(&[Phase { length, per_s }], Duration::MAX)
             .await?;
-        Measure::sum(&windows).flawless()
+        let mut measure = Measure::sum(&windows);
+        measure.elapsed = length;
+        measure.flawless()
     };
     let both = try_join(
         drive(searches, args.searches_per_s),

@@ -15,6 +15,8 @@ use crate::{
     server::{Server, System},
 };
 
+/// The peak is the better of these.
+const PEAK_SHAPES: [Shape; 2] = [Shape(4, 64), Shape(16, 256)];
 const OVERLOAD: f64 = 5.0;
 const CALM: f64 = 0.2;
 const CALM_LENGTH: Duration = Duration::from_secs(4);
@@ -52,20 +54,21 @@ pub async fn run(args: Args) -> Result<()> {
         "Elections",
         "Normal again after",
     ]);
-    for (operation, shape) in [
-        (Operation::Near20, Shape(4, 64)),
-        (Operation::Move, Shape(4, 256)),
-    ] {
+    for operation in [Operation::Near20, Operation::Move] {
         let requests = operation.requests(&data);
         for &interface in &args.interfaces {
             let name = format!("{}, {}", operation.name(), interface.name());
             eprintln!("{name}");
-            let mut lanes = Lanes::open(&server, interface, &requests, shape).await?;
-            let (peak, _) = server
-                .measure(&mut lanes, Until::Elapsed(CALM_LENGTH))
-                .await?;
+            let mut peak = 0.0;
+            for shape in PEAK_SHAPES {
+                let mut lanes = Lanes::open(&server, interface, &requests, shape).await?;
+                let (measure, _) = server
+                    .measure(&mut lanes, Until::Elapsed(CALM_LENGTH / 2))
+                    .await?;
+                peak = measure.flawless()?.per_s().max(peak);
+            }
             let pool = Lanes::open(&server, interface, &requests, POOL).await?;
-            let row = overload(&server, pool, peak.flawless()?.per_s(), args.seconds).await?;
+            let row = overload(&server, pool, peak, args.seconds).await?;
             table.row([name].into_iter().chain(row));
         }
     }

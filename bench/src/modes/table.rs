@@ -131,6 +131,7 @@ async fn measure(
     let (system, interface) = (target.system(), target.interface());
     let mut server = Server::start(system, &args.subject.setup).await?;
     let mut cells = vec![server.load(interface, data).await?];
+    eprintln!("{}: loaded", target.name());
     server.await_idle().await;
     // PostGIS keeps its data in files and shared memory, which is not comparable.
     let bytes_per_object =

@@ -18,7 +18,8 @@ use anyhow::{Context, Result};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use self::{certificate::Certificate, process::Process};
+pub use self::certificate::Certificate;
+use self::process::Process;
 use crate::{
     dataset::Dataset,
     lane::{Interface, Lanes},
