@@ -92,6 +92,8 @@ fn an_error_names_the_field() {
         assert_eq!(response.status, status, "{line}: {response:?}");
         assert_eq!(response.json()["error"]["field"], field, "{line}");
     }
+    let hasty = peer.http("GET /v1/status", &["Nearby-Timeout-Ms: 0"], "");
+    assert_eq!(hasty.json()["error"]["field"], "Nearby-Timeout-Ms");
     let collections = peer.http("GET /v1/collections", &[], "").json();
     assert_eq!(collections["collections"], json!([]));
 }

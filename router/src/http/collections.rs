@@ -45,7 +45,7 @@ pub struct Dropped {
 #[serde(deny_unknown_fields)]
 pub struct CollectionExpiry {
     /// When the whole collection is dropped, in Unix time. `null` means never.
-    #[serde(deserialize_with = "super::extract::whole")]
+    #[serde(deserialize_with = "super::strict::whole")]
     #[schema(required)]
     expires_at_ms: Option<u64>,
 }

@@ -1,7 +1,7 @@
 //! Reads the parts of a request. Every refusal is a JSON error that names the field.
 
 use std::{
-    fmt::{self, Display, Formatter},
+    fmt::Display,
     time::{Duration, Instant},
 };
 
@@ -14,14 +14,14 @@ use nearby_proto::{
     model::{Error, Id, Key, limits::TIMEOUT_DEFAULT},
     name::from_text,
 };
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, DeserializeOwned, Unexpected, Visitor},
-};
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{sync::Semaphore, time::timeout};
 use utoipa::IntoParams;
 
-use super::reply::{Failure, aside_if};
+use super::{
+    reply::{Failure, aside_if},
+    strict::Keyed,
+};
 use crate::Router;
 
 pub const TIMEOUT_HEADER: &str = "Nearby-Timeout-Ms";
@@ -53,7 +53,7 @@ pub struct Names<T>(pub T);
 #[into_params(parameter_in = Path)]
 pub struct CollectionPath {
     /// The collection's name, percent-encoded.
-    #[param(min_length = 1, example = "places")]
+    #[param(min_length = 1, example = "drivers")]
     collection: String,
 }
 
@@ -93,47 +93,6 @@ pub fn id(field: &str, text: &str) -> Result<Id, Error> {
         return Err(Error::invalid(field, "it is empty"));
     }
     Ok(from_text(text))
-}
-
-/// Reads an integer as OpenAPI defines one: `5.0` is as good as `5`, and the top bit is the sign.
-pub fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(from: D) -> Result<Option<T>, D::Error> {
-    struct Whole;
-
-    impl<'de> Visitor<'de> for Whole {
-        type Value = Option<u64>;
-
-        fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
-            f.write_str("a whole number, 0 or more")
-        }
-
-        fn visit_none<E>(self) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-
-        fn visit_some<D: Deserializer<'de>>(self, from: D) -> Result<Self::Value, D::Error> {
-            from.deserialize_u64(self)
-        }
-
-        fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
-            Ok(Some(number))
-        }
-
-        fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self::Value, E> {
-            if number < 0.0 || number.fract() != 0.0 {
-                return Err(E::invalid_value(Unexpected::Float(number), &self));
-            }
-            Ok(Some(number as u64))
-        }
-    }
-
-    let narrow = |number: u64| {
-        let signed = number
-            .checked_mul(2)
-            .is_some_and(|n| T::try_from(n).is_ok());
-        let narrowed = T::try_from(number).ok().filter(|_| signed);
-        narrowed.ok_or_else(|| de::Error::custom("the number is too large"))
-    };
-    from.deserialize_option(Whole)?.map(narrow).transpose()
 }
 
 /// Checks the length of a list, or the size asked of a page.
@@ -218,12 +177,11 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<Router> for Body<T> {
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
-    // Serde would also fill a struct from an array, by position.
-    if !bytes.trim_ascii_start().starts_with(b"{") {
-        return Err(Failure::malformed("body", "send a JSON object"));
-    }
+    // Some editors begin a file with a byte-order mark.
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut reader = serde_json::Deserializer::from_slice(bytes);
-    let value = serde_path_to_error::deserialize(&mut reader).map_err(|e| misfit("body", e))?;
+    let Keyed(value) =
+        serde_path_to_error::deserialize(&mut reader).map_err(|e| misfit("body", e))?;
     reader.end().map_err(|e| Failure::malformed("body", e))?;
     Ok(value)
 }

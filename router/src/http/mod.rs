@@ -15,6 +15,7 @@ mod question;
 mod reply;
 mod search;
 mod shapes;
+mod strict;
 mod writes;
 
 use axum::{

@@ -38,7 +38,7 @@ pub struct Lookup {
 #[into_params(parameter_in = Query)]
 pub struct ScanParams {
     /// The `next` of the page before.
-    #[serde(default, deserialize_with = "super::extract::whole")]
+    #[serde(default, deserialize_with = "super::strict::whole")]
     cursor: Option<u64>,
     /// About how many objects to return; 1,000 by default. A page before the last may be empty.
     #[param(minimum = 1, maximum = 10000)]
@@ -52,10 +52,10 @@ pub struct ScanParams {
 #[into_params(parameter_in = Query)]
 pub struct DistanceParams {
     /// The id of one object.
-    #[param(min_length = 1)]
+    #[param(min_length = 1, example = "ada")]
     from: String,
     /// The id of the other.
-    #[param(min_length = 1)]
+    #[param(min_length = 1, example = "ada")]
     to: String,
     earth: Option<Earth>,
     consistency: Option<Consistency>,

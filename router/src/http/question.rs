@@ -51,7 +51,7 @@ macro_rules! with_question {
             #[param(value_type = Option<String>)]
             pub cells: Option<List<String>>,
             /// With one H3 cell in `cells`: also the cells up to this many steps from it.
-            #[serde(default, deserialize_with = "super::extract::whole")]
+            #[serde(default, deserialize_with = "super::strict::whole")]
             pub k_ring: Option<u32>,
             /// Only objects in a GeoJSON Polygon or MultiPolygon, or in features that hold them.
             #[schema(value_type = Option<Object>)]
@@ -61,7 +61,7 @@ macro_rules! with_question {
             #[serde(rename = "where")]
             pub filter: Option<String>,
             /// Only objects written within this many milliseconds.
-            #[serde(default, deserialize_with = "super::extract::whole")]
+            #[serde(default, deserialize_with = "super::strict::whole")]
             pub max_age_ms: Option<u64>,
             pub earth: Option<Earth>,
             pub consistency: Option<Consistency>,

@@ -13,6 +13,7 @@ use super::{
     question::{Consistency, Distance, Earth, List, blame, with_question},
     reply::{self, Format, Item, Reply, aside_if, features},
     shapes,
+    strict::Keyed,
 };
 
 /// How many hits a search lists when it has neither an area nor a limit.
@@ -27,7 +28,7 @@ with_question! {
         /// The most hits. By default, every match of an area, or without one, the nearest 10.
         #[schema(minimum = 1)]
         #[param(minimum = 1)]
-        #[serde(default, deserialize_with = "super::extract::whole")]
+        #[serde(default, deserialize_with = "super::strict::whole")]
         pub limit: Option<u32>,
         pub order: Option<Order>,
         /// The `next` of the page before. The rest of the request must stay the same.
@@ -59,8 +60,8 @@ with_question! {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Searches {
-    #[schema(min_items = 1, max_items = 10000)]
-    searches: Vec<SearchRequest>,
+    #[schema(min_items = 1, max_items = 10000, value_type = Vec<SearchRequest>)]
+    searches: Vec<Keyed<SearchRequest>>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
@@ -162,10 +163,10 @@ pub async fn many(
     Body(Searches { searches }): Body<Searches>,
 ) -> Reply {
     bounded("searches", searches.len())?;
-    let formats = Vec::from_iter(searches.iter().map(|s| s.format.unwrap_or_default()));
-    let heavy = searches.len() > SEARCHES_AT_ONCE || searches.iter().any(SearchRequest::is_heavy);
+    let formats = Vec::from_iter(searches.iter().map(|s| s.0.format.unwrap_or_default()));
+    let heavy = searches.len() > SEARCHES_AT_ONCE || searches.iter().any(|s| s.0.is_heavy());
     let parsed = aside_if(heavy, move || {
-        let parsed = searches.iter().enumerate().map(|(at, request)| {
+        let parsed = searches.iter().enumerate().map(|(at, Keyed(request))| {
             let search = request.search(path.id());
             search.map_err(|error| reply::within(&format!("searches[{at}]"), error))
         });

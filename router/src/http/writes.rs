@@ -13,6 +13,7 @@ use super::{
     question::point,
     reply::{self, Item, Reply},
     shapes,
+    strict::Keyed,
 };
 
 /// Creates or moves an object.
@@ -29,7 +30,7 @@ pub struct PutRequest {
     attributes: Option<Map<String, Value>>,
     /// Expires the object this long after the write. Without it, a stored expiry stays.
     #[schema(minimum = 1)]
-    #[serde(default, deserialize_with = "super::extract::whole")]
+    #[serde(default, deserialize_with = "super::strict::whole")]
     ttl_ms: Option<u64>,
     /// Removes a stored expiry.
     persist: Option<bool>,
@@ -37,7 +38,7 @@ pub struct PutRequest {
     /// Makes the write take effect once, however often it is sent within a day.
     request_id: Option<String>,
     /// When it happened at its source, in Unix time. A write older than the last is ignored.
-    #[serde(default, deserialize_with = "super::extract::whole")]
+    #[serde(default, deserialize_with = "super::strict::whole")]
     observed_at_ms: Option<u64>,
 }
 
@@ -51,11 +52,11 @@ pub struct UpdateRequest {
     attributes: Option<Map<String, Value>>,
     /// As for a put.
     #[schema(minimum = 1)]
-    #[serde(default, deserialize_with = "super::extract::whole")]
+    #[serde(default, deserialize_with = "super::strict::whole")]
     ttl_ms: Option<u64>,
     persist: Option<bool>,
     request_id: Option<String>,
-    #[serde(default, deserialize_with = "super::extract::whole")]
+    #[serde(default, deserialize_with = "super::strict::whole")]
     observed_at_ms: Option<u64>,
 }
 
@@ -65,7 +66,7 @@ pub struct UpdateRequest {
 pub struct DeleteRequest {
     /// As for a put.
     request_id: Option<String>,
-    #[serde(default, deserialize_with = "super::extract::whole")]
+    #[serde(default, deserialize_with = "super::strict::whole")]
     observed_at_ms: Option<u64>,
 }
 
@@ -85,8 +86,8 @@ pub enum Condition {
     {"id": "ada", "put": {"lat": 48.8584, "lon": 2.2945}}, {"id": "bob", "delete": {}}
 ]}))]
 pub struct Batch {
-    #[schema(min_items = 1, max_items = 10000)]
-    writes: Vec<BatchWrite>,
+    #[schema(min_items = 1, max_items = 10000, value_type = Vec<BatchWrite>)]
+    writes: Vec<Keyed<BatchWrite>>,
 }
 
 /// An id, and one of `put`, `update` and `delete`.
@@ -95,9 +96,12 @@ pub struct Batch {
 pub struct BatchWrite {
     #[schema(min_length = 1)]
     id: String,
-    put: Option<PutRequest>,
-    update: Option<UpdateRequest>,
-    delete: Option<DeleteRequest>,
+    #[schema(value_type = Option<PutRequest>)]
+    put: Option<Keyed<PutRequest>>,
+    #[schema(value_type = Option<UpdateRequest>)]
+    update: Option<Keyed<UpdateRequest>>,
+    #[schema(value_type = Option<DeleteRequest>)]
+    delete: Option<Keyed<DeleteRequest>>,
 }
 
 impl PutRequest {
@@ -139,9 +143,9 @@ impl BatchWrite {
     fn write(self, collection: &Id) -> Result<Write, Error> {
         let key = Key::new(collection, extract::id("id", &self.id)?);
         let (name, write) = match (self.put, self.update, self.delete) {
-            (Some(put), None, None) => ("put", put.write(key)),
-            (None, Some(update), None) => ("update", update.write(key)),
-            (None, None, Some(delete)) => ("delete", delete.write(key)),
+            (Some(Keyed(put)), None, None) => ("put", put.write(key)),
+            (None, Some(Keyed(update)), None) => ("update", update.write(key)),
+            (None, None, Some(Keyed(delete))) => ("delete", delete.write(key)),
             _ => return Err(Error::invalid("put", "give one of put, update and delete")),
         };
         write.map_err(|error| reply::within(name, error))
@@ -234,7 +238,7 @@ pub async fn batch(
 ) -> Reply {
     let collection = path.id();
     let mut writes = Vec::with_capacity(bounded("writes", batch.writes.len())?);
-    for (at, write) in batch.writes.into_iter().enumerate() {
+    for (at, Keyed(write)) in batch.writes.into_iter().enumerate() {
         let write = write.write(&collection);
         writes.push(write.map_err(|error| reply::within(&format!("writes[{at}]"), error))?);
     }
