@@ -52,7 +52,8 @@ pub async fn run(args: Args) -> Result<()> {
     held_back.server_flags += " --no-auto-split";
     let mut server = Server::start(System::Cluster(3), &held_back).await?;
     eprintln!("loading {} objects", data.size());
-    server.load(Interface::Resp, &data).await?;
+    // Not through RESP, which rounds positions as Redis does.
+    server.load(Interface::Sdk, &data).await?;
     let mut run = Run::start(&server, &data, args.searches_per_s).await?;
     server.await_idle().await;
     let (before, _) = run.quiet("Quiet, unsplit").await?;
