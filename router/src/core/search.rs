@@ -130,7 +130,8 @@ impl Run<'_> {
         let mut replies = self.scatter.ask(questions, payload!(Found)).await?;
         match &mut replies[..] {
             [(_, only)] if self.asked.is_none() => Ok(std::mem::take(&mut only.hits)),
-            _ => self.gather(replies).await,
+            // Boxed, so that the future of a search of one shard stays small.
+            _ => Box::pin(self.gather(replies)).await,
         }
     }
 
