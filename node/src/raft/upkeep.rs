@@ -3,7 +3,10 @@
 //! The log keeps a budget of its newest segments, so that a follower that was away can catch up
 //! from it. A group with entries before those gets a checkpoint if it needs one, and is purged.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::{sync::Notify, time::MissedTickBehavior};
 
@@ -13,14 +16,20 @@ const TICKS_PER_TIDY: u64 = 10;
 const BUDGET_SEGMENTS_MIN: u64 = 8;
 /// With a large state, the log is kept short enough to replay in a few seconds.
 const REPLAY_BYTES: u64 = 256 << 20;
+/// The log is busy while it fills a segment in less than this.
+const BUSY_SEGMENT_TIME: Duration = Duration::from_millis(800);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub async fn run(host: Arc<Inner>) {
     let due = Notify::new();
     let shorten = async {
+        let (mut segment, mut rolled_at) = (host.log.segment(), Instant::now());
         loop {
             due.notified().await;
-            shorten_log(&host).await;
+            if host.log.segment() != segment {
+                (segment, rolled_at) = (host.log.segment(), Instant::now());
+            }
+            shorten_log(&host, rolled_at.elapsed() < BUSY_SEGMENT_TIME).await;
         }
     };
     tokio::select! {
@@ -53,19 +62,24 @@ async fn keep_time(host: &Inner, shortening_due: &Notify) {
     }
 }
 
-/// Each pass over the budget costs one checkpoint of everything. Twice the state keeps the disk
-/// within four times the live data, checkpoints included.
-fn budget_bytes(segment_bytes: u64, state_bytes: u64) -> u64 {
-    (2 * state_bytes)
+/// Each pass over the budget costs one checkpoint of everything, so a busy log may grow longer.
+/// Otherwise the disk stays within four times the live data, of which checkpoints take two.
+fn budget_bytes(segment_bytes: u64, state_bytes: u64, busy: bool) -> u64 {
+    let share_bytes = if busy {
+        2 * state_bytes
+    } else {
+        state_bytes / 2
+    };
+    share_bytes
         .min(REPLAY_BYTES + state_bytes / 4)
         .max(BUDGET_SEGMENTS_MIN * segment_bytes)
 }
 
-async fn shorten_log(host: &Inner) {
+async fn shorten_log(host: &Inner, busy: bool) {
     let mut members = host.members();
     members.retain(|member| !member.core.has_ended());
     let state_bytes = members.iter().map(|m| m.core.checkpoints.bytes()).sum();
-    let budget_bytes = budget_bytes(host.segment_bytes, state_bytes);
+    let budget_bytes = budget_bytes(host.segment_bytes, state_bytes, busy);
     for member in members {
         let core = &member.core;
         let leeway = if core.checkpoints.is_feeding_replica() {

@@ -284,6 +284,11 @@ impl Log {
         entries.map_err(io::Error::other)
     }
 
+    /// The number of the segment being filled.
+    pub fn segment(&self) -> u32 {
+        self.state.lock().end.segment
+    }
+
     /// The group's last entry that lies before the newest `bytes_max` of the log.
     pub fn excess(&self, group: GroupId, bytes_max: u64) -> Option<u64> {
         let state = self.state.lock();

@@ -164,3 +164,16 @@ async fn nothing_is_acknowledged_once_the_log_has_failed() {
     cluster.leader().await;
     assert_eq!(cluster.group(0).machine().0, [0, 1, 2]);
 }
+
+#[tokio::test]
+async fn a_log_that_has_gone_quiet_shrinks_below_the_state() {
+    let cluster = Cluster::found(1).await;
+    let group = cluster.group(cluster.leader().await);
+    // Ten bytes each: the state ends at 24 segments, and the log at more.
+    let writes = (0..40_000).map(|number| propose(group, u64::MAX / 2 + 1 + number, 10));
+    assert!(join_all(writes).await.iter().all(Result::is_ok));
+    for _ in 0..30 {
+        propose(group, 0, SEGMENT_BYTES).await.unwrap();
+    }
+    until("the log is short", || cluster.files(0, "log/0").len() <= 13).await;
+}
