@@ -41,7 +41,7 @@ use std::io;
 use futures::future::BoxFuture;
 use nearby_proto::cluster::NodeId;
 use serde::{Serialize, de::DeserializeOwned};
-use tonic::{metadata::MetadataMap, transport::Channel};
+use tonic::transport::Channel;
 
 pub use crate::storage::types::{GroupId, ReplicaId};
 pub use changes::ChangeError;
@@ -82,9 +82,6 @@ pub trait Surroundings: Send + Sync + 'static {
 
     /// A new connection to the node. Called again after each failure, and for each snapshot.
     fn dial(&self, node: NodeId) -> BoxFuture<'static, Result<Channel, String>>;
-
-    /// Adds whatever proves membership to a call.
-    fn sign(&self, _metadata: &mut MetadataMap) {}
 }
 
 /// Fills an empty machine from a checkpoint. Blocks.

@@ -156,7 +156,10 @@ impl Peers {
             let (source, ended) = (peer.clone(), ended.clone());
             let bodies = futures::stream::poll_fn(move |context| source.poll_body(context, &ended));
             let frames = gathered(bodies, 2).map(move |bodies| framing.frame(bodies.concat()));
-            let mut answers = client.exchange(self.sign(frames)).await?.into_inner();
+            let mut answers = client
+                .exchange(tonic::Request::new(frames))
+                .await?
+                .into_inner();
             while let Some(frame) = answers.message().await? {
                 peer.deliver(framing.decode_all(frame)?);
             }
@@ -171,12 +174,6 @@ impl Peers {
         let channel = self.surroundings.dial(node).await;
         let client = RaftClient::new(channel.map_err(Status::unavailable)?);
         Ok((client.max_decoding_message_size(FRAME_BYTES_MAX), framing))
-    }
-
-    pub fn sign<T>(&self, message: T) -> tonic::Request<T> {
-        let mut request = tonic::Request::new(message);
-        self.surroundings.sign(request.metadata_mut());
-        request
     }
 }
 

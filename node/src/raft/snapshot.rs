@@ -53,9 +53,7 @@ pub async fn send(
         frames.send(heading).await.ok();
         let source = core.clone();
         tokio::task::spawn_blocking(move || feed(&source, &checkpoint, framing, &frames));
-        let reply = client
-            .install(peers.sign(ReceiverStream::new(body)))
-            .await?;
+        let reply = client.install(ReceiverStream::new(body)).await?;
         framing.decode(reply.into_inner())
     };
     let response = tokio::select! {
