@@ -49,7 +49,7 @@ pub enum Breach {
     Repeat,
     /// The search for an order ran out of time, which is not a pass.
     Undecided,
-    /// Replicas at one log index differ.
+    /// Replicas at one log index differ, or a minority decided something.
     Diverged,
     /// A handoff or a home entry outlived the run.
     Leftover,

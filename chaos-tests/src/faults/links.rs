@@ -16,8 +16,7 @@ pub async fn partition(scene: &mut Scene<'_>) -> Result<String> {
     if nodes.len() >= 5 && nodes[0].party != leader {
         minority.push(nodes[0].party);
     }
-    let paths = both_ways(paths(&minority, &others(scene, &minority)));
-    impose(scene, paths, Effect::Hold).await?;
+    impose(scene, around(scene, &minority), Effect::Hold).await?;
     Ok(format!("{minority:?} cut off"))
 }
 
@@ -86,6 +85,11 @@ async fn impose(scene: &mut Scene<'_>, paths: Vec<(Party, Party)>, effect: Effec
     cluster.until("a network fault to fire", fired).await?;
     scene.linger().await;
     Ok(())
+}
+
+/// The paths between these processes and all others.
+pub fn around(scene: &Scene<'_>, these: &[Party]) -> Vec<(Party, Party)> {
+    both_ways(paths(these, &others(scene, these)))
 }
 
 /// Every process but these, future members included.

@@ -6,6 +6,7 @@
 mod damage;
 mod disks;
 mod links;
+mod outage;
 mod processes;
 mod shape;
 
@@ -90,6 +91,7 @@ pub static FAULTS: &[Fault] = faults! {
     "wipe", true, Nothing, shape::wipe;
     "join", true, Nothing, shape::join;
     "decommission", true, Nothing, shape::decommission;
+    "decommission-in-minority", true, Linux, shape::decommission_in_minority;
     "return-after-removal", true, Nothing, shape::return_after_removal;
     "split", false, Nothing, shape::split;
     "crash-handoff-intent", true, DebugBuild, processes::crash: "handoff-intent";

@@ -4,11 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use nearby_proto::model::{Consistency, ErrorKind, Origin, Query, Search};
 use rand::{RngExt, seq::IndexedRandom};
 use rustix::process::Signal;
 
-use super::{Scene, names};
+use super::{Scene, names, outage};
 use crate::{
     check::{Breach, Violation},
     cluster::Node,
@@ -45,12 +44,16 @@ pub async fn kill_follower(scene: &mut Scene<'_>) -> Result<String> {
     revive(scene, &nodes[..1])
 }
 
-/// Leaves one node, and checks that searches are honest about it.
+/// Kills two of a shard's three replicas, and checks that searches are honest about it.
 pub async fn kill_majority(scene: &mut Scene<'_>) -> Result<String> {
-    let nodes = scene.shuffled();
-    kill(&nodes[1..]).await?;
-    tokio::try_join!(check_outage(scene), check_stale_reads(scene))?;
-    revive(scene, &nodes[1..])
+    let status = scene.cluster.settled().await?;
+    let shard = status.shards.choose(&mut scene.rng).context("no shard")?;
+    let mut nodes = scene.shuffled();
+    nodes.retain(|node| shard.replicas.iter().any(|it| it.node == node.address));
+    nodes.pop();
+    kill(&nodes).await?;
+    outage::check(scene, &status, &nodes).await?;
+    revive(scene, &nodes)
 }
 
 pub async fn kill_all(scene: &mut Scene<'_>) -> Result<String> {
@@ -165,47 +168,4 @@ pub fn revive(scene: &Scene<'_>, nodes: &[&Node]) -> Result<String> {
         scene.cluster.start_node(node)?;
     }
     Ok(names(nodes))
-}
-
-fn everything(scene: &Scene<'_>, consistency: Consistency, partial: bool) -> Search {
-    Search {
-        query: Query {
-            from: Some(Origin::Point(scene.world.centre().point())),
-            consistency,
-            partial,
-            ..Query::all("probes")
-        },
-        ..Search::default()
-    }
-}
-
-/// Without a quorum a search fails and names a shard, and a partial one lists every shard as a gap.
-async fn check_outage(scene: &Scene<'_>) -> Result<(), Violation> {
-    let client = scene.cluster.client.with_timeout(Duration::from_secs(1));
-    let whole = everything(scene, Consistency::Quorum, false);
-    let partial = everything(scene, Consistency::Quorum, true);
-    let honest = async || {
-        let (whole, partial) = tokio::join!(client.search(&whole), client.search(&partial));
-        let Err(error) = whole else {
-            let summary = "a search succeeded without a quorum";
-            return Err(Violation::new(Breach::Gap, summary).into());
-        };
-        let named = error.kind() == ErrorKind::Unavailable && error.message().contains("shard");
-        ensure!(named, "the error names no shard: {error}");
-        let gaps = partial?.gaps;
-        ensure!(gaps.len() == scene.status.shards.len(), "gaps: {gaps:?}");
-        Ok(())
-    };
-    scene.cluster.until("honest failures", honest).await
-}
-
-/// Where every node holds every shard, the last one still answers stale reads.
-async fn check_stale_reads(scene: &Scene<'_>) -> Result<(), Violation> {
-    if scene.status.nodes.len() > scene.status.replication as usize {
-        return Ok(());
-    }
-    let stale = everything(scene, Consistency::Stale, false);
-    let answered = async || Ok(scene.cluster.client.search(&stale).await.map(drop)?);
-    let goal = "a stale read without a quorum";
-    scene.cluster.until(goal, answered).await
 }

@@ -1,10 +1,16 @@
 //! Faults that change the cluster's shape: who its nodes are, and how its cells are cut.
 
-use anyhow::{Context, Result, ensure};
-use nearby_proto::cluster::{Order, Status};
+use std::time::Duration;
 
-use super::Scene;
-use crate::cluster::{Cluster, NODES_MAX, Node};
+use anyhow::{Context, Result, ensure};
+use nearby_client::{Client, Config};
+use nearby_proto::cluster::{Order, Role, Status};
+
+use super::{Scene, links};
+use crate::{
+    check::{Breach, Violation},
+    cluster::{Cluster, NODES_MAX, Node, network::Effect},
+};
 
 /// Brings a leader back under its old address with an empty disk.
 pub async fn wipe(scene: &mut Scene<'_>) -> Result<String> {
@@ -18,14 +24,36 @@ pub async fn wipe(scene: &mut Scene<'_>) -> Result<String> {
 
 pub async fn join(scene: &mut Scene<'_>) -> Result<String> {
     if scene.cluster.members().len() == NODES_MAX {
-        decommission_one(scene).await?;
+        remove(scene.cluster, scene.any_node()).await?;
     }
     add_one(scene.cluster).await
 }
 
 pub async fn decommission(scene: &mut Scene<'_>) -> Result<String> {
     make_one_spare(scene).await?;
-    decommission_one(scene).await
+    remove(scene.cluster, scene.any_node()).await
+}
+
+/// Cuts off the metadata's leader, and asks it to remove another node. Nothing may commit. The
+/// order's outcome is then unknown, so it is given again afterwards.
+pub async fn decommission_in_minority(scene: &mut Scene<'_>) -> Result<String> {
+    make_one_spare(scene).await?;
+    let (cluster, status) = (scene.cluster, scene.cluster.settled().await?);
+    let leader = status.metadata.iter().find(|it| it.role == Role::Leader);
+    let mut nodes = scene.shuffled();
+    nodes.sort_by_key(|node| leader.is_none_or(|leader| leader.node != node.address));
+    let (leader, target, router) = (nodes[0], nodes[1], &cluster.routers[0]);
+    let client = Client::new(Config::new(&router.address))?.with_timeout(Duration::from_secs(2));
+
+    let paths = links::around(scene, &[leader.party, router.party]);
+    let partition = cluster.network.impose(paths, Effect::Hold);
+    let order = Order::Decommission(target.address.clone());
+    if let Ok(progress) = client.administer(order).await {
+        let summary = format!("{:?} took an order alone: {progress:?}", leader.party);
+        return Err(Violation::new(Breach::Diverged, summary).into());
+    }
+    drop(partition);
+    remove(cluster, target).await
 }
 
 /// Removes a dead node, and then starts it with its old data, with which it must not vote.
@@ -72,10 +100,8 @@ async fn add_one(cluster: &Cluster) -> Result<String> {
     Ok(format!("{:?}", node.party))
 }
 
-async fn decommission_one(scene: &mut Scene<'_>) -> Result<String> {
-    let node = scene.any_node();
-    node.allow_exit();
-    carry_out(scene.cluster, Order::Decommission(node.address.clone())).await?;
+async fn remove(cluster: &Cluster, node: &Node) -> Result<String> {
+    carry_out(cluster, Order::Decommission(node.address.clone())).await?;
     node.is_member.set(false);
     node.kill().await?;
     node.wipe()?;
