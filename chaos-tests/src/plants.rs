@@ -56,6 +56,7 @@ impl Plant {
             let mut plan = Plan::new(binary, seed).with_faults(self.faults);
             plan.setup.plant = Some(self.name);
             plan.setup.nodes = 3;
+            plan.setup.shards = 3;
             // With no checkpoint in the way, an unsynced log loses writes and not whole replicas.
             plan.setup.segment_bytes = Some(4 << 20);
             plan.rate = 600;

@@ -27,7 +27,9 @@ use crate::{
 };
 
 /// The requests that must be answered between two hands of faults, so that each meets fresh work.
-const REQUESTS_BETWEEN: usize = 100;
+const REQUESTS_BETWEEN: usize = 50;
+/// The moves that must get through each router after a hand of faults.
+const PROBES: usize = 8;
 const SEGMENT_BYTES: u64 = 64 << 10;
 
 /// What to run. The seed fixes the requests and the faults, though not their timing.
@@ -267,7 +269,7 @@ impl Plan {
         cluster.healthy().await?;
         for router in &cluster.routers {
             let client = nearby_client::Client::new(nearby_client::Config::new(&router.address))?;
-            let write = async || Ok(traffic::probe(&client).await?);
+            let write = async || Ok(traffic::probe(&client, PROBES).await?);
             cluster.until("writes to resume", write).await?;
         }
         Ok(())

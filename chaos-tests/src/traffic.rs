@@ -13,18 +13,18 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::spot::World;
 
-/// Enough that each of 16 shards is almost surely the home or the owner of one.
-const PROBES: usize = 64;
+/// So many probes that each of 16 shards is almost surely the home or the owner of one.
+pub const EVERY_SHARD: usize = 64;
 const BALLAST_OBJECTS: usize = 8;
 const BALLAST_BYTES: usize = 4 << 10;
 const FLOOD_WRITERS: u64 = 4;
 const FLOOD_SEARCHERS: u64 = 32;
 const FLOOD_BATCH: usize = 2000;
 
-/// Moves some objects to anywhere on Earth, which takes every shard.
-pub async fn probe(client: &Client) -> Result<(), Error> {
+/// Moves some objects to anywhere on Earth.
+pub async fn probe(client: &Client, objects: usize) -> Result<(), Error> {
     let put = |id: usize| Write::put("probes", id.to_string(), anywhere());
-    write_all(client, (0..PROBES).map(put).collect()).await
+    write_all(client, (0..objects).map(put).collect()).await
 }
 
 /// Adds some 64 KiB to the logs, and nothing to the state.

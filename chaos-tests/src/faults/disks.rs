@@ -48,7 +48,7 @@ pub async fn disk_error(scene: &mut Scene<'_>) -> Result<String> {
     let (cluster, node) = (scene.cluster, scene.leader());
     node.allow_exit();
     volume(node).shut_down()?;
-    let write = async || Ok(traffic::probe(&cluster.client).await?);
+    let write = async || Ok(traffic::probe(&cluster.client, traffic::EVERY_SHARD).await?);
     cluster.until("writes without the disk", write).await?;
     node.kill().await?;
     volume(node).remount().await?;

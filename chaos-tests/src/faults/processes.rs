@@ -27,7 +27,7 @@ pub async fn kill_leader(scene: &mut Scene<'_>) -> Result<String> {
     let node = nodes.first().context("no node leads")?;
     let killed = Instant::now();
     node.kill().await?;
-    let write = async || Ok(traffic::probe(&cluster.client).await?);
+    let write = async || Ok(traffic::probe(&cluster.client, traffic::EVERY_SHARD).await?);
     cluster.until("writes without the leader", write).await?;
     let resumed_after = *scene.resumed_after.insert(killed.elapsed());
     cluster.start_node(node)?;

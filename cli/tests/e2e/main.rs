@@ -1,6 +1,7 @@
 //! Tests that run the `nearby` binary. They share one test binary, since each takes long to link.
 
 mod backup;
+mod chaos;
 mod cluster;
 mod commands;
 mod demo;
