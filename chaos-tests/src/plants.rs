@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each try takes a few seconds, and most plants are caught by the first.
-const TRIES: u64 = 8;
+const TRIES: u64 = 16;
 
 pub struct Plant {
     /// As `NEARBY_PLANT` takes it.

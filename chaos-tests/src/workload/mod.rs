@@ -65,6 +65,8 @@ struct Shared {
 /// One client's way in.
 enum Door {
     Sdk(Via, Sdk),
+    /// It only glances, and so goes on reading from a leader that is cut off and commits nothing.
+    Lookout(Via, Sdk),
     Resp(usize, Resp),
 }
 
@@ -109,7 +111,10 @@ impl Workload {
                 let mut pace = tokio::time::interval(period);
                 pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 while stop.run_until_cancelled(pace.tick()).await.is_some() {
-                    let request = shared.script.lock().next(matches!(door, Door::Resp(..)));
+                    let request = match door {
+                        Door::Lookout(..) => shared.script.lock().glance(),
+                        _ => shared.script.lock().next(matches!(door, Door::Resp(..))),
+                    };
                     let record = shared.send(&mut door, request).await;
                     shared.script.lock().ended(&record.op);
                     shared.history.lock().push(record);
@@ -178,7 +183,7 @@ impl Shared {
     async fn send(&self, door: &mut Door, request: Request) -> Record {
         let began = self.began.elapsed();
         let (via, op): (Via, Op) = match door {
-            Door::Sdk(via, sdk) => (*via, sdk.send(request).await),
+            Door::Sdk(via, sdk) | Door::Lookout(via, sdk) => (*via, sdk.send(request).await),
             Door::Resp(router, resp) => (Via::Resp(*router), resp.send(request).await),
         };
         Record {
@@ -221,7 +226,7 @@ impl Names {
 
 /// Clients share SDK connections, so that their writes also share batches.
 fn doors(load: &Load, names: Names) -> Result<Vec<Door>, Error> {
-    let mut ways = Vec::new();
+    let (mut ways, mut lookouts) = (Vec::new(), Vec::new());
     for (place, router) in load.sdk.routers.iter().enumerate() {
         ways.push((Via::Sdk, Client::new(load.sdk.clone())?));
         if load.rough {
@@ -229,7 +234,12 @@ fn doors(load: &Load, names: Names) -> Result<Vec<Door>, Error> {
                 routers: vec![router.clone()],
                 ..load.sdk.clone()
             };
-            ways.push((Via::PinnedSdk(place), Client::new(pinned)?));
+            let (via, client) = (Via::PinnedSdk(place), Client::new(pinned)?);
+            lookouts.push(Door::Lookout(
+                via,
+                Sdk::new(client.clone(), names).impatient(),
+            ));
+            ways.push((via, client));
         }
     }
     let resp =
@@ -245,5 +255,5 @@ fn doors(load: &Load, names: Names) -> Result<Vec<Door>, Error> {
             let is_impatient = load.rough && (turn / ways.len()).is_multiple_of(2);
             Door::Sdk(*via, if is_impatient { sdk.impatient() } else { sdk })
         });
-    Ok(resp.chain(sdk).take(CLIENTS).collect())
+    Ok(resp.chain(lookouts).chain(sdk).take(CLIENTS).collect())
 }

@@ -72,6 +72,18 @@ impl Script {
         }
     }
 
+    /// A search so small that one shard answers it, around where a busy object was last sent.
+    pub fn glance(&mut self) -> Request {
+        let collection = self.collection(Kind::Steady);
+        let key = collection.key(self.rng.random_range(0..BUSY_OBJECTS));
+        let centre = self.last_sent.get(&key).copied();
+        Request::Search(Search::new(Circle {
+            collection,
+            centre: centre.unwrap_or_else(|| self.world.centre()),
+            radius_m: 2000.0,
+        }))
+    }
+
     /// Takes note of an answer, so that a write can be replayed as a phone's queue would.
     pub fn ended(&mut self, op: &Op) {
         if let Op::Write(write, answer) = op
