@@ -103,7 +103,7 @@ impl City {
 }
 
 /// A sample of the two-dimensional normal distribution.
-fn scatter(centre: Point, sigma_m: f64, rng: &mut impl Rng) -> Point {
+pub fn scatter(centre: Point, sigma_m: f64, rng: &mut impl Rng) -> Point {
     let distance_m = sigma_m * (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
     shift(centre, distance_m, rng)
 }

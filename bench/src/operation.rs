@@ -23,8 +23,10 @@ pub enum Operation {
     Near20,
     /// Everything within 300 m, 100 m from an object.
     All300,
-    /// The nearest 20 within 2 km, 60 km from an object.
+    /// The nearest 20 within 2 km, scattered around an object with a sigma of 60 km.
     Sparse,
+    /// The same at exactly 60 km, where there is next to nothing.
+    Empty,
     /// The nearest k at any distance, 100 m from an object.
     Nearest(u32),
     /// How many are within 2 km.
@@ -59,7 +61,10 @@ impl Operation {
             Vec::from_iter(picks(SEARCHES.min(keys)).map(|(key, point)| {
                 let circle = Circle {
                     collection: &key.collection,
-                    centre: shift(*point, away_m, rng),
+                    centre: match self {
+                        Self::Sparse => fleet::scatter(*point, away_m, rng),
+                        _ => shift(*point, away_m, rng),
+                    },
                     radius_m,
                 };
                 circle.query()
@@ -83,7 +88,7 @@ impl Operation {
             Self::Load => data.objects.iter().map(put).collect(),
             Self::Near20 => searches(100.0, Some(2000.0), Some(20)),
             Self::All300 => searches(100.0, Some(300.0), None),
-            Self::Sparse => searches(60_000.0, Some(2000.0), Some(20)),
+            Self::Sparse | Self::Empty => searches(60_000.0, Some(2000.0), Some(20)),
             Self::Nearest(k) => searches(100.0, None, Some(k)),
             Self::Count => {
                 let tally = |query| Tally {

@@ -18,12 +18,13 @@ use crate::{
 };
 
 /// In the order that they run, which has the reads before any object moves.
-const WORKLOADS: [Workload; 9] = [
+const WORKLOADS: [Workload; 10] = [
     Workload(Operation::Load, LOAD_SHAPE, Some([2.0, 0.7])),
     Workload(Operation::Near20, Shape(32, 1), Some([70.0, 35.0])),
     Workload(Operation::Near20, Shape(4, 64), Some([220.0, 100.0])),
     Workload(Operation::All300, Shape(4, 64), Some([6.0, 3.0])),
     Workload(Operation::Sparse, Shape(4, 64), Some([12.0, 6.0])),
+    Workload(Operation::Empty, Shape(4, 64), None),
     Workload(Operation::Get, Shape(4, 64), Some([3.0, 1.0])),
     Workload(Operation::Move, Shape(32, 1), Some([1.5, 0.5])),
     Workload(Operation::Move, Shape(4, 256), Some([4.0, 1.5])),
