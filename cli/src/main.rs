@@ -3,6 +3,7 @@
 //! Results go to standard output and everything else to standard error. The exit status is 0 on
 //! success, 1 when a command fails and 2 when its arguments are wrong.
 
+mod allocator;
 mod backup;
 mod commands;
 mod demo;
@@ -19,9 +20,6 @@ use std::{ffi::OsString, io::Write, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Exact nearby search over objects that move, sharded and replicated.
 #[derive(Parser)]

@@ -101,7 +101,7 @@ impl Client {
             };
             may_be_applied |= error.kind() == ErrorKind::OutcomeUnknown;
             let is_safe = !(may_be_applied && effect == Effect::Unguarded);
-            if !(is_safe && retry::is_passing(&error) && backoff.wait(error.retry_after()).await) {
+            if !(is_safe && error.is_passing() && backoff.wait(error.retry_after()).await) {
                 return Err(match effect {
                     Effect::None => retry::of_read(error),
                     _ => retry::of_write(error, may_be_applied),

@@ -85,7 +85,7 @@ impl Config {
             Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
             None => tls.trust_anchors(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
         };
-        let invalid = |cause| Error::invalid("tls", crate::link::root_cause(&cause));
+        let invalid = |cause| Error::invalid("tls", nearby_proto::wire::root_cause(&cause));
         endpoint.tls_config(tls).map_err(invalid)
     }
 }

@@ -17,7 +17,7 @@ use futures::{Stream, stream};
 use nearby_proto::{
     model::{Error, ErrorKind},
     pb::v1::{Answer, Call, answer::Response, call::Request, nearby_client::NearbyClient},
-    wire::{self, REQUEST_BYTES_MAX},
+    wire::{self, REQUEST_BYTES_MAX, root_cause},
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -246,11 +246,6 @@ pub async fn gather<T>(queue: &mut mpsc::UnboundedReceiver<T>) -> Option<T> {
 pub fn unreached(address: &str, cause: impl Display) -> Error {
     let message = format!("cannot reach the router at {address}: {cause}");
     Error::new(ErrorKind::Unavailable, message)
-}
-
-/// The outer errors of the transport say only "transport error".
-pub fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 fn describe(status: &Status) -> String {

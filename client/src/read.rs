@@ -11,13 +11,7 @@ use nearby_proto::{
 };
 use tokio::time::Instant;
 
-use crate::{
-    Client,
-    client::assemble,
-    link::Link,
-    retry::{self, Effect},
-    room::fitting,
-};
+use crate::{Client, client::assemble, link::Link, retry::Effect, room::fitting};
 
 /// How many of the searches given together are on their way at once.
 const SEARCHES_AT_ONCE: usize = 256;
@@ -55,7 +49,7 @@ impl Client {
             let (mut settled, mut outcome) = (settled.lock(), Ok(()));
             for (at, got) in open.into_iter().zip(results) {
                 match got {
-                    Err(error) if retry::is_passing(&error) => outcome = Err(error),
+                    Err(error) if error.is_passing() => outcome = Err(error),
                     got => settled[at] = Some(got),
                 }
             }

@@ -49,11 +49,6 @@ impl Backoff {
     }
 }
 
-pub fn is_passing(error: &Error) -> bool {
-    use ErrorKind::{OutcomeUnknown, Overloaded, Unavailable};
-    matches!(error.kind(), Unavailable | Overloaded | OutcomeUnknown)
-}
-
 /// The last error of a write, given whether any sending of it may have been applied.
 pub fn of_write(error: Error, may_be_applied: bool) -> Error {
     const NOT_APPLIED: &str = "not applied: ";

@@ -8,6 +8,7 @@ use futures::Stream;
 use nearby_proto::{
     model,
     pb::cluster::{Frame, node_client::NodeClient},
+    wire::root_cause,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
@@ -46,10 +47,10 @@ pub struct Remote {
 impl Dialer {
     /// A new connection to `HOST:PORT`.
     pub async fn connect(&self, address: &str) -> Result<Channel, String> {
-        let endpoint = self.endpoint(address).map_err(|error| cause(&error))?;
+        let endpoint = self.endpoint(address).map_err(|error| root_cause(&error))?;
         let connected = timeout(SILENCE_MAX, endpoint.connect()).await;
         let connected = connected.map_err(|_| "it does not accept a connection")?;
-        connected.map_err(|error| cause(&error))
+        connected.map_err(|error| root_cause(&error))
     }
 
     /// Connects to a node of this cluster, or without an id, of any.
@@ -127,18 +128,10 @@ async fn response<T>(
 
 pub(crate) fn explain(status: &Status) -> String {
     match status.source() {
-        Some(source) => cause(source),
+        Some(source) => root_cause(source),
         None if status.code() == tonic::Code::Unimplemented => {
             "it is not a node; give the --grpc address of `nearby node`".to_owned()
         }
         None => status.message().to_owned(),
     }
-}
-
-/// The innermost error, since the outer ones say only "transport error".
-fn cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

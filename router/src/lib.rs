@@ -1,5 +1,6 @@
 //! Scatter-gather over shards, behind gRPC, RESP and HTTP.
 
+mod aside;
 mod core;
 pub mod grpc;
 pub mod http;

@@ -116,10 +116,6 @@ impl Listener {
         self.address
     }
 
-    pub fn is_tls(&self) -> bool {
-        self.tls.is_some()
-    }
-
     /// The next connection that is ready for use. Cancelling this loses none.
     pub async fn accept(&mut self) -> Connection {
         loop {
@@ -175,27 +171,6 @@ impl Listener {
             }
         });
         None
-    }
-}
-
-impl axum::serve::Listener for Listener {
-    type Io = Connection;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Connection, SocketAddr) {
-        let connection = Listener::accept(self).await;
-        let peer = connection.peer;
-        (connection, peer)
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.address)
-    }
-}
-
-impl Connection {
-    pub fn peer(&self) -> SocketAddr {
-        self.peer
     }
 }
 
@@ -278,6 +253,6 @@ mod tests {
 
         drop(held);
         let third = TcpStream::connect(address).await.unwrap();
-        assert_eq!(listener.accept().await.peer(), third.local_addr().unwrap());
+        assert_eq!(listener.accept().await.peer, third.local_addr().unwrap());
     }
 }

@@ -142,8 +142,13 @@ impl Survivors {
                 other.path().display()
             );
         }
-        let (homes, replication) =
-            stored_shape(first)?.context("the node never joined a cluster")?;
+        // Any one sound record will do. If there is none, the first says what is wrong.
+        let mut shapes = directories.iter().map(|found| stored_shape(found.dir()));
+        let shape = match shapes.find_map(|shape| shape.ok().flatten()) {
+            None => stored_shape(first)?,
+            found => found,
+        };
+        let (homes, replication) = shape.context("the node never joined a cluster")?;
         Ok(Self {
             directories,
             homes,

@@ -2,7 +2,8 @@
 //!
 //! The whole file is checked before anything is written. A restore leaves a marker in the cluster
 //! until it ends, by which a second run from any machine knows to go on and not to refuse. That run
-//! writes only the objects that are absent, so it undoes nothing written in between.
+//! writes only the objects that are absent, so it overwrites nothing, but brings back one that was
+//! deleted in between.
 
 use std::{
     collections::HashMap,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nearby_client::Client;
 use nearby_geo::Cell;
-use nearby_proto::{cluster::Order, model::ErrorKind};
+use nearby_proto::cluster::Order;
 
 use super::Connection;
 use crate::terminal::{self, tell};
@@ -123,7 +123,7 @@ impl Following {
             tokio::time::sleep(ASK_EVERY).await;
             match client.administer(order.clone()).await {
                 Ok(news) => (progress, heard) = (news, Instant::now()),
-                Err(error) if is_passing(error.kind()) && heard.elapsed() < SILENCE_MAX => {}
+                Err(error) if error.is_passing() && heard.elapsed() < SILENCE_MAX => {}
                 Err(error) => {
                     return Err(error)
                         .context("lost track of the order; run this again to follow it");
@@ -132,11 +132,4 @@ impl Following {
         }
         Ok(terminal::print(done)?)
     }
-}
-
-fn is_passing(kind: ErrorKind) -> bool {
-    matches!(
-        kind,
-        ErrorKind::Unavailable | ErrorKind::Overloaded | ErrorKind::OutcomeUnknown
-    )
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nearby_proto::model::{Asked, Cursor, Explanation, Hits, Order, Query, Region, Search, Select};
+use nearby_proto::model::{
+    Asked, Cursor, Explanation, Hits, Order, Query, Region, Search, Select, limits,
+};
 
 use super::{
     Connection, no_such_collection,
@@ -14,8 +16,6 @@ use crate::{
     terminal::{self, counted, tell},
 };
 
-/// The limit of a search that has no area.
-const LIMIT_DEFAULT: u32 = 10;
 /// `--explain` lists this many of a shard's cells.
 const CELLS_SHOWN_MAX: usize = 3;
 
@@ -123,7 +123,7 @@ impl Args {
         Search {
             limit: self
                 .limit
-                .or((query.region == Region::Everywhere).then_some(LIMIT_DEFAULT)),
+                .or((query.region == Region::Everywhere).then_some(limits::HITS_DEFAULT)),
             query,
             order: if self.farthest {
                 Order::Farthest

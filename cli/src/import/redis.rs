@@ -33,6 +33,11 @@ impl Source {
             return Ok(None);
         };
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        // What follows a slash in a password would be taken for the key, and printed.
+        ensure!(
+            !path.contains('@'),
+            "in a redis:// URL, write a / in the password as %2F, and an @ in the key as %40"
+        );
         let (key, db) = path.rsplit_once("?db=").unwrap_or((path, "0"));
         ensure!(
             !key.is_empty(),

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use super::{probes::Probes, traces::Traces};
+use crate::allocator;
 
 /// How long a stopping server waits for requests that it has begun.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -59,7 +60,10 @@ impl Process {
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
         setrlimit(Resource::Nofile, files).ok();
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .enable_all()
+            .on_thread_park(allocator::tidy)
+            .build()?;
         let outcome = runtime.block_on(async {
             logging.traces.start(service);
             let stop = CancellationToken::new();

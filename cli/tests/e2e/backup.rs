@@ -208,6 +208,9 @@ async fn a_minority_or_a_damaged_directory_is_warned_of() {
         "2 of 2 shards had no majority",
     );
 
+    fs::write(cluster.nodes[0].data_dir().join("record.json"), "{").unwrap();
+    assert_says(&warnings(&cluster.nodes), "backed up 400 objects");
+
     let logs = fs::read_dir(cluster.nodes[0].data_dir().join("log")).unwrap();
     let log = logs.map(|entry| entry.unwrap().path()).min().unwrap();
     let mut bytes = fs::read(&log).unwrap();

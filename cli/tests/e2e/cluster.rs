@@ -219,7 +219,7 @@ async fn one_clock_that_jumps_expires_nothing() {
 
 #[tokio::test]
 async fn splits_a_hot_cell_by_itself_and_another_by_order() {
-    let cluster = Cluster::start(1, &["--shards", "4", "--split-min-objects", "500"]);
+    let cluster = Cluster::start(1, &["--shards", "4", "--split-min-objects", "100"]);
     // A split outlasts every write that may still be retried, so this keeps the default timeout.
     let client = cluster.router.client().await;
     let spot = |i: u32| {

@@ -135,7 +135,11 @@ async fn a_generated_client_writes_and_reads() {
         collection: "c".into(),
         objects: vec![object.clone()],
     };
-    rpc.replace_collection(replace).await.unwrap();
+    rpc.replace_collection(replace.clone()).await.unwrap();
+    let mut from_the_future = replace;
+    from_the_future.objects[0].observed_at_ms = Some(1 << 50);
+    let refused = rpc.replace_collection(from_the_future).await.unwrap_err();
+    assert!(refused.message().contains("observed_at"), "{refused}");
     let scan = pb::ScanRequest {
         collection: "c".into(),
         ..Default::default()

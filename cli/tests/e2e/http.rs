@@ -97,3 +97,27 @@ fn an_error_names_the_field() {
     let collections = peer.http("GET /v1/collections", &[], "").json();
     assert_eq!(collections["collections"], json!([]));
 }
+
+#[test]
+fn a_request_whose_answer_would_fill_the_memory_is_refused() {
+    let server = Server::serve(&[]);
+    let peer = Peer::plain(&server.http);
+    let large = json!({"lat": 1, "lon": 2, "attributes": {"note": "x".repeat(250_000)}});
+    let put = peer.http(&format!("PUT {CABS}/objects/a"), &[], &large.to_string());
+    assert_eq!(put.status, 200);
+    let search = json!({"lat": 1, "lon": 2});
+    for (path, field, item) in [
+        ("lookup", "ids", json!("a")),
+        ("searches", "searches", search),
+    ] {
+        let line = format!("POST {CABS}/{path}");
+        let ask = |items| peer.http(&line, &[], &json!({field: vec![&item; items]}).to_string());
+        assert_eq!(ask(2).status, 200);
+        assert_eq!(ask(2000).json()["error"]["field"], field);
+    }
+    let line = format!("GET /v1/collections/{}/count", "c".repeat(5000));
+    assert_eq!(
+        peer.http(&line, &[], "").json()["error"]["field"],
+        "collection"
+    );
+}

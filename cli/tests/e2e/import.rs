@@ -94,6 +94,14 @@ fn imports_a_redis_key() {
         "2,500 new",
     );
     assert_eq!(server.ids("search cabs --near 7.77,2 --radius 1m"), "m777");
+    let refusal = server.fails(&format!(
+        "import cabs redis://:se/cret@{}/fleet",
+        source.resp
+    ));
+    assert!(
+        refusal.contains("%2F") && !refusal.contains("cret"),
+        "{refusal}"
+    );
     let refusal = server.fails(&format!("import cabs redis://{}/absent", source.resp));
     assert_says(&refusal, "no such key");
 }

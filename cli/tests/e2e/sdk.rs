@@ -302,3 +302,28 @@ async fn the_dispatch_example_runs() {
         expected
     );
 }
+
+#[tokio::test]
+async fn a_box_lists_what_it_holds_in_either_order() {
+    let server = Server::serve(&[]);
+    let client = server.client().await;
+    let cabs = client.collection("cabs");
+    for (id, lat, lon) in [
+        ("near", 0.0, 0.001),
+        ("east", 0.0, 0.008),
+        ("north", 0.008, 0.0),
+    ] {
+        cabs.put(id, at(lat, lon)).await.unwrap();
+    }
+    let wide = || cabs.near(at(0.0, 0.0)).box_m(2000.0, 500.0);
+    for (search, expected) in [
+        (wide(), ["near", "east"]),
+        (wide().farthest_first(), ["east", "near"]),
+    ] {
+        let hits = search.await.unwrap().hits;
+        assert_eq!(
+            Vec::from_iter(hits.iter().map(|hit| hit.id.to_text())),
+            expected
+        );
+    }
+}

@@ -103,7 +103,7 @@ impl Ledger {
 
     fn passing(&self, at: usize) -> Option<&Error> {
         let error = (self.states[at] != State::Settled).then(|| self.results[at].as_ref().err())?;
-        error.filter(|error| retry::is_passing(error))
+        error.filter(|error| error.is_passing())
     }
 }
 

@@ -14,6 +14,7 @@ mod consult;
 mod controller;
 mod entry;
 mod hosted;
+mod measuring;
 mod memory;
 mod meta;
 mod metrics;
@@ -31,7 +32,6 @@ mod time;
 mod touch;
 
 pub use entry::stored_shape;
-pub use meta::METADATA;
 pub use node::{Ending, Node};
 pub use server::Server;
 pub use settings::{Network, Settings, Shape, StartError, Wishes};

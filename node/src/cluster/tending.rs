@@ -16,8 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::{
     Ending, Node, entry,
     hosted::{Hosted, HostedShard},
-    meta::{METADATA, Member, Meta, shard_of},
-    metrics::METRICS,
+    meta::{Member, Meta, shard_of},
     register::Register,
     time::wall_ms,
 };
@@ -32,8 +31,6 @@ const PAUSE: Duration = Duration::from_millis(250);
 const STARTING_PAUSE: Duration = Duration::from_millis(20);
 /// The pause after a disk error, which is most likely a full disk.
 const ERROR_PAUSE: Duration = Duration::from_secs(1);
-/// The data directory is measured once in this many pauses.
-const DISK_PAUSES: u64 = 40;
 
 impl Node {
     pub(super) async fn keep_tending(self: Arc<Self>, mut saved_version: u64) {
@@ -226,31 +223,6 @@ impl Node {
             self.time
                 .clock
                 .raise(hosted.shard().map_or(0, HostedShard::time_ms));
-        }
-    }
-
-    /// Apart from tending, which may spend long on a recovery.
-    pub(super) async fn keep_measuring(self: Arc<Self>) {
-        let limit_bytes = self.memory.limit_bytes.unwrap_or(0);
-        METRICS.memory_limit_bytes.set(limit_bytes as i64);
-        for pauses in 0_u64.. {
-            self.memory.measure();
-            METRICS
-                .memory_bytes
-                .set(self.memory.resident_bytes() as i64);
-            METRICS.memory_full.set(self.memory.is_full().into());
-            let shards = || self.hosted().filter(|(group, _)| *group != METADATA);
-            let led = shards().filter(|(_, hosted)| hosted.serving().is_some());
-            METRICS.leaders.set(led.count() as i64);
-            METRICS.replicas.set(shards().count() as i64);
-            METRICS.replicas_lost.set(self.lost.lock().len() as i64);
-            METRICS
-                .clock_offset_seconds
-                .set(self.clock_offset_ms() as f64 / 1000.0);
-            if pauses.is_multiple_of(DISK_PAUSES) {
-                METRICS.disk_bytes.set(self.host.disk_bytes().await as i64);
-            }
-            sleep(PAUSE).await;
         }
     }
 

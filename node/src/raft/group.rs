@@ -127,11 +127,6 @@ impl<M: Machine> Group<M> {
         Report::of(&self.member)
     }
 
-    /// The node that led when this replica last heard.
-    pub fn leader(&self) -> Option<NodeId> {
-        self.member.leader().map(|id| id.node)
-    }
-
     /// Why the replica has stopped by itself. It must then be removed and replaced.
     pub fn failure(&self) -> Option<String> {
         self.member.core.failure()

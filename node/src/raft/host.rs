@@ -82,6 +82,7 @@ impl Host {
     }
 
     /// The group's last incarnation here, if it was removed. It can never start again.
+    #[cfg(test)]
     pub fn retired(&self, group: GroupId) -> Option<u64> {
         let hard = self.0.log.hard_state(group)?;
         hard.retired.then_some(hard.incarnation)

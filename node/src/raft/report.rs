@@ -19,7 +19,6 @@ pub struct Report {
     pub id: ReplicaId,
     pub role: Role,
     pub term: u64,
-    pub leader: Option<ReplicaId>,
     /// It leads, and its lease holds.
     pub serving: bool,
     pub applied_index: u64,
@@ -47,7 +46,6 @@ pub struct Follower {
 impl Report {
     pub(super) fn of(member: &Member) -> Report {
         let serving = member.is_serving();
-        let leader = member.leader();
         let ended = member.core.has_ended();
         member.inspect(|metrics| {
             let membership = &metrics.membership_config;
@@ -62,7 +60,6 @@ impl Report {
                     ServerState::Shutdown => Role::Down,
                 },
                 term: metrics.current_term,
-                leader,
                 serving,
                 applied_index: metrics.last_applied.index().unwrap_or(0),
                 last_index: metrics.last_log_index.unwrap_or(0),

@@ -5,6 +5,7 @@ use std::{
     ops::Bound,
 };
 
+use foldhash::HashMap;
 use nearby_proto::{
     map::{Fingerprint, ShardId},
     model::Id,
@@ -18,6 +19,9 @@ use super::{
     receipts::Stub,
 };
 
+/// Room for this many lines is kept when they have ended.
+const LINES_ROOM: usize = 1024;
+
 /// The tasks for one fingerprint of one collection run in order.
 pub type Line = (Fingerprint, Id);
 
@@ -26,7 +30,7 @@ pub struct Home {
     /// None is empty.
     pub directories: BTreeMap<Id, Directory>,
     /// None is empty. Only the first errands of a line may be running, and the very first has their stage.
-    lines: BTreeMap<Line, VecDeque<Errand>>,
+    lines: HashMap<Line, VecDeque<Errand>>,
     errands: usize,
 }
 
@@ -55,8 +59,11 @@ impl Home {
         self.errands
     }
 
+    /// In order, which is the same on every replica.
     pub fn lines(&self) -> impl Iterator<Item = (&Line, &VecDeque<Errand>)> {
-        self.lines.iter()
+        let mut lines = Vec::from_iter(&self.lines);
+        lines.sort_unstable_by_key(|(line, _)| *line);
+        lines.into_iter()
     }
 
     /// The shards that may own an object, each once.
@@ -165,6 +172,9 @@ impl Home {
         let errand = queue.pop_front().expect("no line is empty");
         if queue.is_empty() {
             self.lines.remove(line);
+            if self.lines.capacity() > LINES_ROOM.max(16 * self.lines.len()) {
+                self.lines.shrink_to(2 * self.lines.len());
+            }
         }
         self.errands -= 1;
         errand

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Bound};
 use nearby_proto::{
     model::{
         Id, Key, Memo, MemoKey, Write, Written,
-        limits::{MEMO_LIFE_MS, REQUEST_IDS_PER_SHARD_MAX},
+        limits::{MEMO_LIFE_MS, REQUEST_ID_BYTES_PER_SHARD_MAX, REQUEST_IDS_PER_SHARD_MAX},
     },
     shard::{Refusal, Verdict},
 };
@@ -20,6 +20,8 @@ const SWEEP_WHEN_FULL_EVERY_MS: u64 = 10_000;
 pub struct Memos {
     by_key: BTreeMap<MemoKey, Memo>,
     request_ids: usize,
+    /// What the names of those take on the heap.
+    name_bytes: usize,
     pub schedule: Schedule,
 }
 
@@ -82,9 +84,12 @@ impl Memos {
     pub fn insert(&mut self, key: Key, request_id: Option<Id>, memo: Memo) {
         let first_end_ms = self.schedule.first_end_ms.get_or_insert(u64::MAX);
         *first_end_ms = memo.until_ms().min(*first_end_ms);
-        let counts = request_id.is_some();
-        let is_new = (self.by_key.insert(MemoKey { key, request_id }, memo)).is_none();
-        self.request_ids += usize::from(counts && is_new);
+        let key = MemoKey { key, request_id };
+        let bytes = name_bytes(&key);
+        if let (None, Some(bytes)) = (self.by_key.insert(key, memo), bytes) {
+            self.request_ids += 1;
+            self.name_bytes += bytes;
+        }
     }
 
     /// Forgets a collection's observations. Its request ids stay: a replay must not refill it.
@@ -111,7 +116,7 @@ impl Memos {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.by_key.len() * size_of::<(MemoKey, Memo)>()
+        self.by_key.len() * size_of::<(MemoKey, Memo)>() + self.name_bytes
     }
 
     pub fn sweep_at_ms(&self) -> Option<u64> {
@@ -128,7 +133,10 @@ impl Memos {
         }
         self.by_key.retain(|key, memo| {
             let ended = memo.until_ms() <= now_ms;
-            self.request_ids -= usize::from(ended && key.request_id.is_some());
+            if ended && let Some(bytes) = name_bytes(key) {
+                self.request_ids -= 1;
+                self.name_bytes -= bytes;
+            }
             !ended
         });
         self.schedule = Schedule {
@@ -139,6 +147,7 @@ impl Memos {
 
     fn is_full(&self) -> bool {
         self.request_ids >= REQUEST_IDS_PER_SHARD_MAX
+            || self.name_bytes >= REQUEST_ID_BYTES_PER_SHARD_MAX
     }
 
     fn get(&self, key: &Key, request_id: Option<Id>, now_ms: u64) -> Option<&Memo> {
@@ -146,6 +155,11 @@ impl Memos {
         let memo = self.by_key.get(&MemoKey { key, request_id });
         memo.filter(|memo| now_ms < memo.until_ms())
     }
+}
+
+/// `None` for a memo that is not of a request id.
+fn name_bytes(MemoKey { key, request_id }: &MemoKey) -> Option<usize> {
+    Some(request_id.as_ref()?.heap_bytes() + key.collection.heap_bytes() + key.id.heap_bytes())
 }
 
 fn digest(write: &Write) -> u64 {

@@ -50,6 +50,7 @@ impl Shard {
                 from,
                 to,
             } => (self.watches.left(collection, *from, *to)).map_or(Reply::Forgotten, Reply::Ids),
+            Read::Locate(keys) | Read::Get(keys) if !effort.allows(keys.len()) => return None,
             Read::Locate(keys) => Reply::Located(keys.iter().map(|k| self.locate(k)).collect()),
             Read::Get(keys) => Reply::Objects(self.get(keys, now_ms)),
             Read::Directory {

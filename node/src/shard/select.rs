@@ -18,6 +18,8 @@ use super::store::Store;
 
 /// A brief read returns, and passes over, at most about this many objects: some 100 µs of work.
 pub const BRIEF_OBJECTS: usize = 2048;
+/// And its filter makes at most this many comparisons for each.
+const BRIEF_COMPARISONS: usize = 32;
 
 /// How long a read may hold its shard.
 #[derive(Clone, Copy)]
@@ -41,6 +43,12 @@ impl Effort {
     pub fn allows(self, objects: usize) -> bool {
         matches!(self, Self::Until(_)) || objects <= BRIEF_OBJECTS
     }
+
+    fn allows_filter(self, selection: &Selection) -> bool {
+        let filter = selection.filter.as_ref();
+        matches!(self, Self::Until(_))
+            || filter.is_none_or(|f| f.comparisons() <= BRIEF_COMPARISONS)
+    }
 }
 
 thread_local! {
@@ -56,6 +64,9 @@ pub fn search(
     effort: Effort,
 ) -> Option<(Vec<Hit>, u64)> {
     let selection = &ranking.selection;
+    if !effort.allows_filter(selection) {
+        return None;
+    }
     let wanted = ranking.limit.map_or(usize::MAX, |limit| limit as usize);
     let query = Nearest {
         from: ranking.from,
@@ -125,6 +136,9 @@ pub fn count<'a>(
     now_ms: u64,
     effort: Effort,
 ) -> Option<Bins<'a>> {
+    if !effort.allows_filter(&counting.selection) {
+        return None;
+    }
     let Selection { area, earth, .. } = &counting.selection;
     let sieve = Sieve::new(store, &counting.selection, now_ms);
     let mut bins = Bins::default();

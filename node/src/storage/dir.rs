@@ -153,6 +153,9 @@ impl DataDir {
         let aside = self.path().join(format!("aside-{:016x}", identity.node_id));
         fs::create_dir_all(&aside).at(&aside)?;
         write_checked(&aside.join(IDENTITY), &identity)?;
+        if let Some(record) = self.record::<serde_json::Value>()? {
+            write_checked(&aside.join(RECORD), &record)?;
+        }
         for name in [LOG, CHECKPOINTS] {
             // An attempt that was interrupted may have moved it already.
             if self.path().join(name).exists() && !aside.join(name).exists() {

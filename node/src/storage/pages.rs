@@ -9,28 +9,35 @@ use std::path::Path;
 
 /// Pages are written once and read once, so a cache would only hold memory.
 const CACHE_BYTES: u64 = 1 << 20;
+/// Each frees up to eight batches of garbage, and takes some 50 ns when there is none.
+const COLLECTIONS: usize = 10_000;
 
-fn open(path: &Path) -> io::Result<sled::Db> {
+fn with_db(path: &Path, work: impl FnOnce(sled::Db) -> io::Result<()>) -> io::Result<()> {
     let config = sled::Config::new()
         .path(path)
         .cache_capacity(CACHE_BYTES)
         .flush_every_ms(None);
-    Ok(config.open()?)
+    let outcome = work(config.open()?);
+    // sled leaves its pages to a collector that works only when it is used again, a little each time.
+    for _ in 0..COLLECTIONS {
+        crossbeam_epoch::pin().flush();
+    }
+    outcome
 }
 
 pub fn write(path: &Path, pages: Vec<Vec<u8>>) -> io::Result<()> {
-    let db = open(path)?;
-    for (number, page) in (0u64..).zip(pages) {
-        db.insert(number.to_be_bytes(), page)?;
-    }
-    db.flush()?;
-    Ok(())
+    with_db(path, |db| {
+        for (number, page) in (0u64..).zip(pages) {
+            db.insert(number.to_be_bytes(), page)?;
+        }
+        db.flush()?;
+        Ok(())
+    })
 }
 
 /// Visits the pages in order.
 pub fn read(path: &Path, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-    for page in open(path)?.iter().values() {
-        visit(&page?)?;
-    }
-    Ok(())
+    with_db(path, |db| {
+        db.iter().values().try_for_each(|page| visit(&page?))
+    })
 }

@@ -250,4 +250,5 @@ async fn setting_aside_keeps_the_old_replicas_readable_and_changes_the_node_id()
     assert_eq!(recover(&dir, 0).unwrap(), []);
     let aside = DataDir::open(&temporary.path().join(format!("aside-{old}"))).unwrap();
     assert_eq!(recover(&aside, 0).unwrap(), entries);
+    assert_eq!(aside.record().unwrap(), Some(vec![NodeId(3)]));
 }

@@ -64,6 +64,16 @@ impl Filter {
             Self::Not(filter) => !filter.passes(attributes),
         }
     }
+
+    /// The most comparisons that it makes for one object.
+    pub fn comparisons(&self) -> usize {
+        match self {
+            Self::Compare(..) | Self::Exists(_) => 1,
+            Self::In(_, values) => values.len(),
+            Self::And(terms) | Self::Or(terms) => terms.iter().map(Self::comparisons).sum(),
+            Self::Not(filter) => filter.comparisons(),
+        }
+    }
 }
 
 impl Comparison {

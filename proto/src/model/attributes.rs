@@ -154,8 +154,9 @@ impl Attributes {
         Self::from_packed(&bytes)
     }
 
+    /// Takes the form that is kept in memory, unchecked.
     #[inline]
-    fn from_packed(bytes: &[u8]) -> Self {
+    pub(crate) fn from_packed(bytes: &[u8]) -> Self {
         Self((!bytes.is_empty()).then(|| bytes.into()))
     }
 

@@ -16,7 +16,7 @@ pub struct Cursor {
     pub from: Point,
     pub distance_m: f64,
     pub id: Id,
-    /// A digest of the search, so that a cursor is refused by any other.
+    /// A digest of the collection, the order and the model of the Earth, which must stay the same.
     pub search: u32,
 }
 

@@ -80,6 +80,12 @@ impl Error {
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
     }
+
+    /// Whether the same request may succeed later. That does not make it safe to send again.
+    pub fn is_passing(&self) -> bool {
+        use ErrorKind::{OutcomeUnknown, Overloaded, Unavailable};
+        matches!(self.kind(), Unavailable | Overloaded | OutcomeUnknown)
+    }
 }
 
 impl fmt::Display for Error {

@@ -10,6 +10,8 @@ pub const ATTRIBUTE_NAME_BYTES_MAX: usize = 255;
 pub const ATTRIBUTES_BYTES_MAX: usize = 256 << 10;
 /// The most writes that share one [`Attempt`](super::Attempt).
 pub const BATCH_WRITES_MAX: usize = 10_000;
+/// How many hits the command line and HTTP list for a search with neither an area nor a limit.
+pub const HITS_DEFAULT: u32 = 10;
 /// The most objects in one page of a scan.
 pub const SCAN_PAGE_MAX: usize = 10_000;
 /// The longest text of a filter.
@@ -30,6 +32,8 @@ pub const OBSERVED_AHEAD_MAX_MS: u64 = 5 * 60 * 1000;
 pub const MEMO_LIFE_MS: u64 = DAY_MS;
 /// The most request ids that one shard keeps.
 pub const REQUEST_IDS_PER_SHARD_MAX: usize = 1_000_000;
+/// The most that the long names among one shard's request ids may take.
+pub const REQUEST_ID_BYTES_PER_SHARD_MAX: usize = 512 << 20;
 /// How long a request may take when its caller does not say.
 pub const TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
 /// The longest that a write is retried, and so the longest that shards remember it.

@@ -20,4 +20,4 @@ pub use query::{
     Asked, Bin, Consistency, Counts, Explanation, Gap, Hit, Hits, Order, Origin, Query, Region,
     Search, Select, Tally,
 };
-pub use write::{Change, Condition, Expiry, Outcome, Put, Update, Write, Written};
+pub use write::{Change, Condition, Expiry, Outcome, Put, Update, Write, Written, check_length};

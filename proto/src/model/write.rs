@@ -154,22 +154,14 @@ impl Write {
         if let Some(request_id) = &self.request_id {
             check_length("request_id", request_id)?;
         }
-        if let Some(at_ms) = self.observed_at_ms
-            && at_ms > now_ms + OBSERVED_AHEAD_MAX_MS
-        {
-            let message = format!(
-                "{at_ms} ms is {} s ahead of the cluster's clock; the limit is {} s",
-                (at_ms - now_ms) / 1000,
-                OBSERVED_AHEAD_MAX_MS / 1000
-            );
-            return Err(Error::invalid("observed_at", message));
-        }
+        check_observed_at(self.observed_at_ms, now_ms)?;
         match &self.change {
             Change::Put(put) => put.expiry.validate(),
             Change::Update(update) => update.expiry.validate(),
             Change::Restore(object) if object.id != self.key.id => {
                 Err(Error::invalid("id", "the object has another id"))
             }
+            Change::Restore(object) => check_observed_at(object.observed_at_ms, now_ms),
             Change::Remember(memo)
                 if matches!(**memo, Memo::Answered { .. }) != self.request_id.is_some() =>
             {
@@ -204,7 +196,21 @@ impl Expiry {
 }
 
 #[inline]
-fn check_length(field: &str, id: &Id) -> Result<(), Error> {
+fn check_observed_at(at_ms: Option<u64>, now_ms: u64) -> Result<(), Error> {
+    let Some(at_ms) = at_ms.filter(|&at_ms| at_ms > now_ms + OBSERVED_AHEAD_MAX_MS) else {
+        return Ok(());
+    };
+    let message = format!(
+        "{at_ms} ms is {} s ahead of the cluster's clock; the limit is {} s",
+        (at_ms - now_ms) / 1000,
+        OBSERVED_AHEAD_MAX_MS / 1000
+    );
+    Err(Error::invalid("observed_at", message))
+}
+
+/// Refuses a name that is too long, blaming the field.
+#[inline]
+pub fn check_length(field: &str, id: &Id) -> Result<(), Error> {
     if id.len() <= ID_BYTES_MAX {
         return Ok(());
     }

@@ -93,3 +93,8 @@ impl From<pb::Error> for Error {
         }
     }
 }
+
+/// The innermost error, since the transport's outer ones say only "transport error".
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -16,9 +16,10 @@ mod write;
 use std::{fmt::Display, iter};
 
 pub use answer::{count_parts, hit_parts};
-pub use error::from_status;
+pub use error::{from_status, root_cause};
 use nearby_geo::{Earth, Point};
 pub use object::{get_parts, memo_parts, name_parts, scan_parts};
+pub use query::cells;
 pub use value::{from_document, to_document};
 pub use write::{Batch, read_results, write_request, write_response};
 

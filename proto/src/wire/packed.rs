@@ -4,7 +4,6 @@
 //! each of its strings and be measured again at each level of nesting.
 
 use nearby_geo::Point;
-use serde::{Deserialize, de::value::BorrowedBytesDeserializer};
 
 use super::{blame, choice, pb, write::expiry};
 use crate::model::{
@@ -155,7 +154,7 @@ impl<'a> Reader<'a> {
             distance_m: self.f64()?,
             written_at_ms: self.u64()?,
             id: self.bytes()?.into(),
-            attributes: attributes(self.bytes()?),
+            attributes: Attributes::from_packed(self.bytes()?),
         })
     }
 
@@ -183,15 +182,9 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The packed form is the one that [`Attributes`] keeps in memory.
-fn attributes(bytes: &[u8]) -> Attributes {
-    let bytes = BorrowedBytesDeserializer::<serde::de::value::Error>::new(bytes);
-    Attributes::deserialize(bytes).expect("any bytes deserialize")
-}
-
 /// Accepts only what [`Attributes::new`] could have made.
 fn checked_attributes(bytes: &[u8]) -> Result<Attributes, Error> {
-    let attributes = attributes(bytes);
+    let attributes = Attributes::from_packed(bytes);
     let (mut last_name, mut read) = ("", 0);
     let is_sound = attributes.iter().all(|(name, value)| {
         let tag = bytes[read + 1 + name.len()];

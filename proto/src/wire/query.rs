@@ -99,7 +99,8 @@ fn ring(ring: &multi_polygon::LinearRing) -> Result<Vec<Point>, Error> {
     positions.iter().map(position).collect()
 }
 
-pub(super) fn cells(names: &[String]) -> Result<Vec<Cell>, Error> {
+/// Reads the names of cells.
+pub fn cells(names: &[String]) -> Result<Vec<Cell>, Error> {
     let parse = |name: &String| name.parse().map_err(blame("cells"));
     names.iter().map(parse).collect()
 }

@@ -95,15 +95,19 @@ impl Core {
     pub(super) async fn replace_collection(
         &self,
         collection: Id,
-        objects: Vec<Object>,
+        mut objects: Vec<Object>,
         deadline: Instant,
     ) -> Result<(), Error> {
+        let now_ms = self.shards.now_ms();
+        // An object written in the future would pass every maximum age.
+        for object in &mut objects {
+            object.written_at_ms = object.written_at_ms.min(now_ms);
+        }
         let restore = |object: &Object| {
             let change = Change::Restore(Box::new(object.clone()));
             Write::new(Key::new(&collection, &object.id), change)
         };
         let mut writes: Vec<Write> = objects.iter().map(restore).collect();
-        let now_ms = self.shards.now_ms();
         writes.iter().try_for_each(|write| write.validate(now_ms))?;
         let first = &objects[..batch_len(&writes)];
         writes.drain(..first.len());
@@ -146,7 +150,6 @@ impl Core {
         attempt: Option<Attempt>,
         deadline: Instant,
     ) -> Result<Outcome, Error> {
-        Write::delete(collection, "").validate(0)?;
         let ticket = self.ticket(deadline);
         let attempt = attempt.unwrap_or(ticket.attempt);
         self.check(attempt, 1)?;

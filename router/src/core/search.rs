@@ -23,6 +23,7 @@ use super::{
     resolve::no_origin,
     scatter::{Replies, Scatter, Setback, payload},
 };
+use crate::aside::aside_if;
 
 /// Up to this many shards are asked at once: a second round would cost more than it saves.
 const SHARDS_AT_ONCE: usize = 2;
@@ -156,13 +157,8 @@ impl Run<'_> {
                 .into_iter()
                 .filter_map(|moved| hit(ranking, moved)),
         );
-        let hits = if hits.len() <= MERGE_INLINE_MAX {
-            merge(ranking, hits)
-        } else {
-            let ranking = ranking.clone();
-            let merged = tokio::task::spawn_blocking(move || merge(&ranking, hits));
-            merged.await.expect("merging does not panic")
-        };
+        let (is_long, ranking) = (hits.len() > MERGE_INLINE_MAX, ranking.clone());
+        let hits = aside_if(is_long, move || merge(&ranking, hits)).await;
 
         if self.asked.is_some() {
             self.note_cells(first_asked, &hits);

@@ -187,7 +187,9 @@ pub(super) fn refused(refusal: Refusal) -> Error {
         ),
         Refusal::RequestIdsFull => not_applied(
             ErrorKind::Full,
-            &format!("the shard already keeps {REQUEST_IDS_PER_SHARD_MAX} request ids"),
+            &format!(
+                "the shard keeps no more request ids: {REQUEST_IDS_PER_SHARD_MAX} at most, and fewer if they are long"
+            ),
         ),
         Refusal::RequestIdReused => not_applied(
             ErrorKind::Conflict,

@@ -83,11 +83,8 @@ fn login(router: &Router, mut request: Request<()>) -> Result<Request<()>, Statu
     if metadata.contains_key("origin") {
         return Err(Error::new(ErrorKind::Forbidden, "web pages must use the HTTP API").into());
     }
-    let token = metadata.get("authorization").and_then(|header| {
-        let (scheme, token) = header.to_str().ok()?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
-    });
-    let router = router.login(token)?;
+    let header = metadata.get("authorization");
+    let router = router.login_bearer(header.and_then(|value| value.to_str().ok()))?;
     request.extensions_mut().insert(router);
     Ok(request)
 }

@@ -8,7 +8,7 @@ use nearby_proto::{
     wire::{self, Batch},
 };
 
-use crate::Router;
+use crate::{Router, aside::aside_if};
 
 /// The most keys or searches in one request.
 pub const ITEMS_MAX: usize = BATCH_WRITES_MAX;
@@ -58,9 +58,5 @@ where
     R: TryInto<T, Error = Error> + Send + 'static,
     T: Send + 'static,
 {
-    if !is_heavy {
-        return request.try_into();
-    }
-    let converted = tokio::task::spawn_blocking(move || request.try_into());
-    converted.await.expect("converting does not panic")
+    aside_if(is_heavy, move || request.try_into()).await
 }

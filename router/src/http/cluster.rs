@@ -1,12 +1,13 @@
 //! The cluster's state, its slow requests, and the orders that change its shape.
 
+use nearby_proto::wire::{self, blame};
 use nearby_proto::{cluster::Order, name::to_text};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     extract::{Body, Caller, Params, bounded},
-    question::{self, List, blame},
+    question::List,
     reply::{self, Reply},
     shapes,
 };
@@ -74,7 +75,7 @@ pub struct Outlines {
 )]
 pub async fn cells(_: Caller, Params(params): Params<CellsParams>) -> Reply {
     bounded("cells", params.cells.0.len())?;
-    let outlines = question::cells(&params.cells)?
+    let outlines = wire::cells(&params.cells.0)?
         .into_iter()
         .map(|cell| Outline {
             cell: cell.to_string(),

@@ -11,23 +11,23 @@ use axum::{
     http::{StatusCode, header, request::Parts},
 };
 use nearby_proto::{
-    model::{Error, Id, Key, limits::TIMEOUT_DEFAULT},
+    model::{
+        Error, Id, Key,
+        limits::{BATCH_WRITES_MAX, TIMEOUT_DEFAULT},
+    },
     name::from_text,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{sync::Semaphore, time::timeout};
 use utoipa::IntoParams;
 
-use super::{
-    reply::{Failure, aside_if},
-    strict::Keyed,
-};
-use crate::Router;
+use super::{reply::Failure, strict::Keyed};
+use crate::{Router, aside::aside_if};
 
 pub const TIMEOUT_HEADER: &str = "Nearby-Timeout-Ms";
 pub const TIMEOUT_MAX_MS: u64 = 600_000;
 /// The most writes, ids or searches in one request, and the longest page.
-const ITEMS_MAX: usize = 10_000;
+const ITEMS_MAX: usize = BATCH_WRITES_MAX;
 const BODY_BYTES_MAX: usize = 16 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Bodies over this size take turns, which bounds their memory however many connections send one.
@@ -108,11 +108,8 @@ impl FromRequestParts<Router> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, router: &Router) -> Result<Self, Failure> {
-        let token = (parts.headers.get(header::AUTHORIZATION))
-            .and_then(|value| value.to_str().ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
-        let router = router.login(token)?;
+        let header = parts.headers.get(header::AUTHORIZATION);
+        let router = router.login_bearer(header.and_then(|value| value.to_str().ok()))?;
         let timeout = match parts.headers.get(TIMEOUT_HEADER) {
             None => TIMEOUT_DEFAULT,
             Some(value) => (value.to_str().ok())

@@ -114,6 +114,8 @@ pub async fn lookup(
         .get(keys.collect(), consistency, caller.deadline()))
     .await;
     reply::unless_refused(&results)?;
+    let found = results.iter().flatten().flatten();
+    reply::Allowance::default().spend("ids", found.map(|o| (&o.id, &o.attributes)))?;
     reply::sized(results.len(), move || {
         let objects = (results.iter()).map(|r| r.as_ref().map(|object| object.as_ref().map(Json)));
         reply::results(objects.map(Item))

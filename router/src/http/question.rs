@@ -2,10 +2,11 @@
 
 use std::{fmt, marker::PhantomData, str::FromStr, sync::Arc};
 
-use nearby_geo::{Area, Cell, Point, parse_distance_m};
+use nearby_geo::{Area, Point, parse_distance_m};
 use nearby_proto::{
     geojson,
     model::{self, Error, Origin, Query, Region},
+    wire::{self, blame},
 };
 use serde::{
     Deserialize, Deserializer,
@@ -212,7 +213,7 @@ impl Question<'_> {
     }
 
     fn cell_area(&self) -> Result<Option<Region>, Error> {
-        let cells = self.cells.map(cells).transpose()?;
+        let cells = self.cells.map(|names| wire::cells(&names.0)).transpose()?;
         let area = match (cells.as_deref(), self.k_ring) {
             (None, None) => return Ok(None),
             (Some(cells), None) => Area::cells(cells.iter().copied()).map_err(blame("cells")),
@@ -223,18 +224,8 @@ impl Question<'_> {
     }
 }
 
-/// Makes a complaint into an error about the field.
-pub fn blame<E: fmt::Display>(field: &str) -> impl Fn(E) -> Error {
-    move |error| Error::invalid(field, error)
-}
-
 pub fn point(lat: f64, lon: f64) -> Result<Point, Error> {
     Point::new(lat, lon).map_err(blame(if lat.abs() <= 90.0 { "lon" } else { "lat" }))
-}
-
-pub fn cells(names: &List<String>) -> Result<Vec<Cell>, Error> {
-    let parse = |name: &String| name.parse().map_err(blame("cells"));
-    names.0.iter().map(parse).collect()
 }
 
 fn metres(field: &str, distance: Option<&Distance>) -> Result<Option<f64>, Error> {

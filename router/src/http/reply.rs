@@ -6,15 +6,19 @@ use axum::{
 };
 use nearby_proto::{
     json::Json,
-    model::{Error, ErrorKind},
+    model::{Attributes, Error, ErrorKind, Id},
 };
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
-use tokio::sync::Semaphore;
 use utoipa::ToSchema;
+
+use crate::aside::aside_if;
 
 /// An answer with more items is written on a thread of its own, so that it delays no other.
 const INLINE_ITEMS_MAX: usize = 2000;
-const ASIDE_THREADS_MAX: usize = 4;
+/// The most that the answers to one batch may take, since a response is built in memory.
+const BATCH_ANSWER_BYTES_MAX: usize = 256 << 20;
+/// About what a hit or an object takes beside its id and attributes.
+const ITEM_BYTES: usize = 128;
 
 pub type Reply = Result<Response, Failure>;
 
@@ -58,26 +62,6 @@ pub fn json(body: &impl Serialize) -> Reply {
 /// Writes an answer of about this many items.
 pub async fn sized(items: usize, write: impl FnOnce() -> Response + Send + 'static) -> Reply {
     Ok(aside_if(items > INLINE_ITEMS_MAX, write).await)
-}
-
-/// Runs work that is long off the threads that serve requests.
-pub async fn aside_if<T: Send + 'static>(
-    long: bool,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    static THREADS: Semaphore = Semaphore::const_new(ASIDE_THREADS_MAX);
-    if !long {
-        return work();
-    }
-    let thread = THREADS.acquire().await;
-    let work = move || {
-        let _thread = thread;
-        work()
-    };
-    match tokio::task::spawn_blocking(work).await {
-        Ok(done) => done,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
 }
 
 impl Failure {
@@ -154,6 +138,30 @@ pub fn unless_refused<T>(results: &[Result<T, Error>]) -> Result<(), Failure> {
     match results.first() {
         Some(Err(error)) if failed(Forbidden) || failed(Overloaded) => Err(error.clone().into()),
         _ => Ok(()),
+    }
+}
+
+/// How much a batch's answers have taken so far.
+#[derive(Default)]
+pub struct Allowance {
+    spent_bytes: usize,
+}
+
+impl Allowance {
+    /// Counts an answer's objects, and fails if the batch is then over its limit.
+    pub fn spend<'a>(
+        &mut self,
+        field: &str,
+        objects: impl Iterator<Item = (&'a Id, &'a Attributes)>,
+    ) -> Result<(), Error> {
+        let sizes = objects.map(|(id, held)| ITEM_BYTES + id.len() + held.bytes().len());
+        self.spent_bytes += sizes.sum::<usize>();
+        if self.spent_bytes <= BATCH_ANSWER_BYTES_MAX {
+            return Ok(());
+        }
+        let limit_mib = BATCH_ANSWER_BYTES_MAX >> 20;
+        let message = format!("the answers take over {limit_mib} MiB; ask for fewer at once");
+        Err(Error::invalid(field, message))
     }
 }
 

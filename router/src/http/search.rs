@@ -3,21 +3,23 @@
 use futures::{StreamExt, stream};
 use nearby_proto::{
     json::{Feature, Json},
-    model::{self, Counts, Error, Hits, Id, Query, Region, Search, Select, Tally},
+    model::{
+        self, Counts, Error, Hits, Id, Query, Region, Search, Select, Tally, limits::HITS_DEFAULT,
+    },
+    wire::blame,
 };
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 use utoipa::ToSchema;
 
 use super::{
     extract::{Body, Caller, CollectionPath, Names, Params, bounded},
-    question::{Consistency, Distance, Earth, List, blame, with_question},
-    reply::{self, Format, Item, Reply, aside_if, features},
+    question::{Consistency, Distance, Earth, List, with_question},
+    reply::{self, Allowance, Format, Item, Reply, features},
     shapes,
     strict::Keyed,
 };
+use crate::aside::aside_if;
 
-/// How many hits a search lists when it has neither an area nor a limit.
-const LIMIT_DEFAULT: u32 = 10;
 /// How many searches of one request run at once.
 const SEARCHES_AT_ONCE: usize = 64;
 
@@ -86,7 +88,7 @@ impl SearchRequest {
             return Err(Error::invalid("limit", "it must be at least 1"));
         }
         Ok(Search {
-            limit: (self.limit).or((query.region == Region::Everywhere).then_some(LIMIT_DEFAULT)),
+            limit: (self.limit).or((query.region == Region::Everywhere).then_some(HITS_DEFAULT)),
             query,
             order: match self.order.unwrap_or_default() {
                 Order::Nearest => model::Order::Nearest,
@@ -174,11 +176,15 @@ pub async fn many(
     });
     let parsed = parsed.await?;
     let deadline = caller.deadline();
-    let results: Vec<_> = stream::iter(parsed)
+    let mut answers = stream::iter(parsed)
         .map(|search| tokio::task::coop::cooperative(caller.router.search(search, deadline)))
-        .buffered(SEARCHES_AT_ONCE)
-        .collect()
-        .await;
+        .buffered(SEARCHES_AT_ONCE);
+    let (mut results, mut allowance) = (Vec::new(), Allowance::default());
+    while let Some(result) = answers.next().await {
+        let hits = result.iter().flat_map(|found| &found.hits);
+        allowance.spend("searches", hits.map(|hit| (&hit.id, &hit.attributes)))?;
+        results.push(result);
+    }
     reply::unless_refused(&results)?;
     let items = results.iter().flatten().map(|found| found.hits.len()).sum();
     reply::sized(items, move || {

@@ -10,6 +10,7 @@ mod arguments;
 mod client;
 mod command;
 mod connection;
+mod decimal;
 mod geometry;
 mod gets;
 mod glob;

@@ -14,7 +14,7 @@ use super::{
     glob::Glob,
     reply::{Refusal, Replies, quoted, score_text},
 };
-use crate::Router;
+use crate::{Router, aside::aside_if};
 
 /// A longer sort would hold up other clients, so it takes a thread of its own.
 const SORTED_INLINE_MAX: usize = 10_000;
@@ -76,12 +76,7 @@ pub async fn range(
         members.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
         members
     };
-    let mut members = match long {
-        true => tokio::task::spawn_blocking(sort)
-            .await
-            .map_err(Refusal::err)?,
-        false => sort(),
-    };
+    let mut members = aside_if(long, sort).await;
     if range.reverse {
         members.reverse();
     }

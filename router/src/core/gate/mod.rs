@@ -22,7 +22,6 @@ use std::{
 use nearby_geo::Earth;
 use nearby_proto::{
     cluster::{Cluster, Order, Progress, Status},
-    map::CellMap,
     model::{
         Attempt, Change, CollectionInfo, Consistency, Counts, Error, ErrorKind, Hits, Id, Key,
         Memo, MemoKey, Object, ScanPage, Search, Tally, Write, Written,
@@ -109,6 +108,13 @@ impl Router {
         }
     }
 
+    /// Logs in with the value of an `Authorization` header.
+    pub(crate) fn login_bearer(&self, header: Option<&str>) -> Result<Router, Error> {
+        let credentials = header.and_then(|header| header.split_once(' '));
+        let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        self.login(bearer.map(|(_, token)| token.trim()))
+    }
+
     /// This router, acting for the holder of a token. One without tokens takes any, or none.
     pub fn login(&self, token: Option<&str>) -> Result<Router, Error> {
         let Some(tokens) = &self.gate.tokens else {
@@ -137,10 +143,6 @@ impl Router {
     /// Cluster time, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> u64 {
         self.core().shards.now_ms()
-    }
-
-    pub fn map(&self) -> Arc<CellMap> {
-        self.core().shards.map()
     }
 
     /// Applies the writes, those to one object in order, and gives a result for each. A batch with

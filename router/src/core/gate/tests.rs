@@ -4,7 +4,7 @@ use futures::{FutureExt, future::BoxFuture};
 use nearby_geo::{Partition, Point};
 use nearby_proto::{
     cluster::Pending,
-    map::{Homes, ShardId},
+    map::{CellMap, Homes, ShardId},
     model::{Origin, Query, Region},
     shard::{Answer, Call, Request},
 };

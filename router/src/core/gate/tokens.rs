@@ -16,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nearby_proto::model::{Error, ErrorKind, Id};
+use nearby_proto::model::{Error, ErrorKind, Id, check_length};
 use subtle::ConstantTimeEq;
 
 /// The shortest secret: anything shorter could be guessed over a fast network.
@@ -111,6 +111,7 @@ impl Grant {
 
     #[inline]
     pub fn allows(&self, role: Role, collection: &Id) -> Result<(), Error> {
+        check_length("collection", collection)?;
         if self.covers(collection) {
             return self.has(role);
         }

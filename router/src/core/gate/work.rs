@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use nearby_proto::model::{Id, Key, Query, Region, Write};
+use nearby_proto::model::{Id, Key, Query, Region, Write, limits::ID_BYTES_MAX};
 
 use super::{load::Urgency, tokens::Role};
 
@@ -145,6 +145,8 @@ impl Work {
 
     #[inline]
     fn batch(operation: Operation, first: Option<&Key>) -> Self {
+        // The name may reach the slow log.
+        let first = first.filter(|key| key.collection.len() <= ID_BYTES_MAX);
         first.map_or(Self::new(operation), |key| {
             Self::on(operation, &key.collection)
         })
