@@ -175,7 +175,8 @@ byId("hits").onclick = (event) => {
 const placed = restore(new URLSearchParams(location.hash.slice(1)));
 const settings = await call("console/settings.json");
 if (settings.tile_url) byId("credit").textContent = settings.tile_credit ?? "";
-backdrop.load(settings.tile_url);
+// The map works without its backdrop, and a router that is away is reported below.
+backdrop.load(settings.tile_url).catch(() => {});
 repeat(1000, refreshCluster);
 const [first = ""] = await listCollections();
 form.collection.value ||= first;
