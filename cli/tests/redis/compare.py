@@ -109,7 +109,7 @@ class Comparison:
             equal = scores(ours.items[1]) == scores(theirs.items[1])
             return "another order, where none is promised" if equal else None
         if words[1] == DISTANCES and same_numbers(ours, theirs):
-            return "a tiny score written without an exponent"
+            return "the same score, in other digits"
         return None
 
     def judge_search(

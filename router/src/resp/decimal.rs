@@ -1,5 +1,6 @@
-//! Writes distances and coordinates digit for digit as Valkey does, without the standard
-//! formatter, which would take most of a search's time.
+//! Writes distances, coordinates and scores digit for digit as Valkey does.
+//!
+//! For the first two, the standard formatter would take most of a search's time.
 
 /// A number being written out.
 pub struct Decimal {
@@ -86,4 +87,18 @@ fn four_digits(value: u32) -> [u8; 4] {
     let pairs = (value / 100) | (value % 100) << 16;
     let tens = ((pairs * 103) >> 10) & 0x000f_000f;
     (tens | (pairs - 10 * tens) << 8 | 0x3030_3030).to_le_bytes()
+}
+
+/// The shortest text that reads back as the score. Valkey gives it an exponent if it has over six
+/// decimals and is at least four powers of ten away from 1.
+pub fn score_text(score: f64) -> String {
+    let plain = score.to_string();
+    let decimals = plain
+        .split_once('.')
+        .map_or(0, |(_, decimals)| decimals.len());
+    match score.abs() {
+        ..1e-3 if decimals > 6 => format!("{score:e}"),
+        1e4.. if decimals > 6 => format!("{score:e}").replace('e', "e+"),
+        _ => plain,
+    }
 }

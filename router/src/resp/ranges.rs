@@ -10,9 +10,11 @@ use nearby_proto::model::{Consistency, Id, limits::SCAN_PAGE_MAX};
 use super::{
     arguments::Arguments,
     command::Command,
-    deadline, geometry,
+    deadline,
+    decimal::score_text,
+    geometry,
     glob::Glob,
-    reply::{Refusal, Replies, quoted, score_text},
+    reply::{Refusal, Replies, quoted},
 };
 use crate::{Router, aside::aside_if};
 

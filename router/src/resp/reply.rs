@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use nearby_geo::Point;
 use nearby_proto::model::{Error, ErrorKind};
 
-use super::decimal::Decimal;
+use super::decimal::{Decimal, score_text};
 
 /// No more commands run until this much has been sent.
 const BACKLOG_BYTES: usize = 256 << 10;
@@ -210,11 +210,6 @@ impl Replies {
     }
 }
 
-/// The shortest text that reads back as the score.
-pub fn score_text(score: f64) -> String {
-    score.to_string()
-}
-
 #[cfg(test)]
 mod tests {
     use rand::{RngExt, SeedableRng, rngs::SmallRng};
@@ -246,6 +241,23 @@ mod tests {
             // Valkey rounds the product, not the exact value.
             plain.bulk(format!("{:.4}", (distance * 1e4).round_ties_even() / 1e4));
             assert_eq!(fast.bytes, plain.bytes, "{distance}");
+        }
+    }
+
+    #[test]
+    fn scores_have_an_exponent_where_valkey_gives_one() {
+        for text in [
+            "0",
+            "0.000012",
+            "0.001234567891",
+            "1.234567891e-4",
+            "1e-7",
+            "9999.1234567",
+            "1.2345678901234e+4",
+            "12345.5",
+            "3479099956230698",
+        ] {
+            assert_eq!(score_text(text.parse().unwrap()), text);
         }
     }
 
