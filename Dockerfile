@@ -1,7 +1,7 @@
 # The image is one static binary and an empty /data.
 #
 #   docker build -t localhost/nearby:0.1.0 .
-ARG BUILDER=docker.io/library/rust:1.95-bookworm
+ARG BUILDER=docker.io/library/rust:1.100-bookworm
 
 FROM $BUILDER AS build
 WORKDIR /src

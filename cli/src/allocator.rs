@@ -19,7 +19,6 @@ thread_local! {
 pub fn tidy() {
     if TIDIED_AT.get().elapsed() >= TIDY_EVERY {
         TIDIED_AT.set(Instant::now());
-        // SAFETY: it takes no pointer, frees only what is unused, and may run on any thread.
-        unsafe { libmimalloc_sys::mi_collect(false) };
+        mimalloc::collect(false);
     }
 }

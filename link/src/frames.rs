@@ -13,7 +13,7 @@ use std::{
 use bytes::{Buf, BufMut, Bytes};
 use futures::{Stream, StreamExt, stream::FuturesUnordered};
 use nearby_proto::pb::cluster::Frame;
-use postcard::ser_flavors::Flavor;
+use postcard::{BufferFull, ser_flavors::Flavor};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tonic::Status;
@@ -208,12 +208,12 @@ fn put_header(mut out: impl BufMut, number: u64, length: usize, more: bool) {
 }
 
 fn encode(message: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(message).expect("every message has a postcard encoding")
+    postcard::to_vec(message).expect("every message has a postcard encoding")
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Status> {
     postcard::from_bytes(bytes)
-        .map_err(|error| Status::invalid_argument(format!("a message is unreadable: {error}")))
+        .map_err(|error| Status::invalid_argument(format!("a message is unreadable: {error:?}")))
 }
 
 /// Appends to a buffer, and gives up once it has passed `end`.
@@ -224,22 +224,24 @@ struct Capped<'a> {
 
 impl Flavor for Capped<'_> {
     type Output = ();
+    type PushError = BufferFull;
+    type FinalizeError = std::convert::Infallible;
 
     #[inline]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+    fn try_extend(&mut self, bytes: &[u8]) -> Result<(), BufferFull> {
         if self.body.len() + bytes.len() > self.end {
-            return Err(postcard::Error::SerializeBufferFull);
+            return Err(BufferFull);
         }
         self.body.extend_from_slice(bytes);
         Ok(())
     }
 
     #[inline]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+    fn try_push(&mut self, byte: u8) -> Result<(), BufferFull> {
         self.try_extend(&[byte])
     }
 
-    fn finalize(self) -> postcard::Result<()> {
+    fn finalize(self) -> Result<(), Self::FinalizeError> {
         Ok(())
     }
 }

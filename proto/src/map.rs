@@ -63,7 +63,7 @@ struct Layout {
 }
 
 /// The shards that may hold objects of an area, in order, each once.
-pub type ShardSet = SmallVec<[ShardId; 8]>;
+pub type ShardSet = SmallVec<ShardId, 8>;
 
 impl ShardId {
     #[inline]

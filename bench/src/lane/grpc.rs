@@ -147,7 +147,7 @@ impl Session {
             let answer = self.answers.message().await?.context("the session ended")?;
             if let Some(response) = answer.response {
                 awaited -= usize::from(!answer.more);
-                responses.extend(Some(response).filter(|_| whole || !answer.more));
+                responses.extend((whole || !answer.more).then_some(response));
             }
         }
         Ok(responses)

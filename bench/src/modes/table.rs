@@ -135,8 +135,7 @@ async fn measure(
     eprintln!("{}: loaded", target.name());
     server.await_idle().await;
     // PostGIS keeps its data in files and shared memory, which is not comparable.
-    let bytes_per_object =
-        Some(server.bytes_per_object(data)?).filter(|_| system != System::PostGis);
+    let bytes_per_object = (system != System::PostGis).then_some(server.bytes_per_object(data)?);
     for workload in &workloads[1..] {
         let Workload(operation, shape, _) = *workload;
         // Its last batch alone would take PostGIS many seconds.

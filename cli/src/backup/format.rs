@@ -65,7 +65,7 @@ impl<W: Write> Writer<W> {
     }
 
     pub fn add(&mut self, record: &Record) -> Result<()> {
-        postcard::to_io(record, &mut self.block)?;
+        postcard::to_extend(record, &mut self.block)?;
         if self.block.len() >= BLOCK_BYTES {
             self.end_block()?;
         }

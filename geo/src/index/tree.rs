@@ -77,7 +77,7 @@ impl Link {
 pub(super) struct Leaf {
     pub len: usize,
     /// Only a crowd at [`DEPTH_MAX`] spills to the heap.
-    pub blocks: SmallVec<[u32; LEAF_BLOCKS]>,
+    pub blocks: SmallVec<u32, LEAF_BLOCKS>,
 }
 
 impl Leaf {

@@ -1,6 +1,6 @@
 //! Finds the leaves that an area may reach.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Partition;
 use super::outline::{Cap, Outline};
@@ -14,12 +14,12 @@ const CELLS_MAX: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Cover {
     /// Distinct leaves, in no particular order.
-    Cells(SmallVec<[Cell; 9]>),
+    Cells(SmallVec<Cell, 9>),
     /// Too many to list.
     Everything,
 }
 
-type Cells = SmallVec<[Cell; 9]>;
+type Cells = SmallVec<Cell, 9>;
 
 impl Partition {
     /// Holds [`leaf`](Partition::leaf) of every point in `area`.
@@ -36,7 +36,7 @@ impl Partition {
         let (first, clearance) = Projected::new(centre).locate(self.grid.precision());
         let start = Cell::from_h3(first);
         if angle < clearance && !self.is_split(start) {
-            return Some(smallvec![start]);
+            return Some(SmallVec::from([start]));
         }
         // A cap covers about angle² / 4 of the sphere.
         if angle > 1.0
@@ -54,7 +54,7 @@ impl Partition {
                     .pieces()
                     .any(|piece| area.overlap(&piece, earth) != Overlap::None)
         };
-        let mut level: SmallVec<[Cell; 16]> = smallvec![start];
+        let mut level: SmallVec<Cell, 16> = SmallVec::from([start]);
         let mut reached = level.clone();
         let mut spread = usize::from(angle < clearance);
         while let Some(index) = reached.get(spread).and_then(|cell| cell.h3()) {

@@ -25,5 +25,5 @@ fn ring(corners: &[(f64, f64)]) -> Vec<Point> {
 }
 
 fn round_trip<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> T {
-    postcard::from_bytes(&postcard::to_stdvec(value).unwrap()).unwrap()
+    postcard::from_bytes(&postcard::to_vec(value).unwrap()).unwrap()
 }

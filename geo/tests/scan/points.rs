@@ -60,7 +60,7 @@ fn bad_points_are_named() {
     assert!(error("151.21,-33.87").contains("swapped"));
     assert!(!error("200,10").contains("swapped"));
     assert!(error("48.8").contains("LAT,LON"));
-    assert!(postcard::from_bytes::<Point>(&postcard::to_stdvec(&(91.0, 0.0)).unwrap()).is_err());
+    assert!(postcard::from_bytes::<Point>(&postcard::to_vec(&(91.0, 0.0)).unwrap()).is_err());
 
     let polar: Point = " -89.98289386, 139.2669926".parse().unwrap();
     assert_eq!(round_trip(&polar).to_string(), "-89.98289386,139.2669926");

@@ -47,7 +47,7 @@ pub fn unavailable(cause: impl std::fmt::Display) -> Error {
 }
 
 pub fn encode<T: Serialize>(answer: Result<T, Error>) -> Bytes {
-    let encoded = postcard::to_stdvec(&answer);
+    let encoded = postcard::to_vec(&answer);
     encoded
         .expect("every answer has a postcard encoding")
         .into()

@@ -15,7 +15,7 @@ impl Node {
     pub(super) async fn keep_measuring(self: Arc<Self>) {
         let limit_bytes = self.memory.limit_bytes.unwrap_or(0);
         METRICS.memory_limit_bytes.set(limit_bytes as i64);
-        for pauses in 0_u64.. {
+        for pauses in (0..DISK_PAUSES).cycle() {
             self.memory.measure();
             METRICS
                 .memory_bytes
@@ -29,7 +29,7 @@ impl Node {
             METRICS
                 .clock_offset_seconds
                 .set(self.clock_offset_ms() as f64 / 1000.0);
-            if pauses.is_multiple_of(DISK_PAUSES) {
+            if pauses == 0 {
                 METRICS.disk_bytes.set(self.host.disk_bytes().await as i64);
             }
             sleep(PAUSE).await;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::meta::{FIRST_VERSION, Meta};
-use crate::raft::Machine;
+use crate::raft::{Machine, Undecodable};
 
 /// Empty until the founders' version is first replaced.
 #[derive(Default)]
@@ -27,14 +27,14 @@ impl Machine for Register {
     }
 
     fn save(&self) -> Vec<Vec<u8>> {
-        vec![postcard::to_stdvec(&self.0).expect("the metadata has a postcard encoding")]
+        vec![postcard::to_vec(&self.0).expect("the metadata has a postcard encoding")]
     }
 
     fn blank(&self) -> Self {
         Self::default()
     }
 
-    fn load(&mut self, page: &[u8]) -> Result<(), postcard::Error> {
+    fn load(&mut self, page: &[u8]) -> Result<(), Undecodable> {
         self.0 = postcard::from_bytes(page)?;
         Ok(())
     }

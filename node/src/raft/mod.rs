@@ -58,6 +58,10 @@ use crate::storage::{
 
 type Raft = openraft::Raft<Types, applier::Applier>;
 
+/// Why bytes are not the value that they should encode.
+pub type Undecodable =
+    postcard::DeserializerError<postcard::UnexpectedEnd, std::convert::Infallible>;
+
 /// The state that a group replicates.
 pub trait Machine: Send + Sync + Sized + 'static {
     type Command: Serialize + DeserializeOwned + Send + Sync + 'static;
@@ -72,7 +76,7 @@ pub trait Machine: Send + Sync + Sized + 'static {
     /// An empty machine with this one's settings, into which saved pages are loaded in order.
     fn blank(&self) -> Self;
 
-    fn load(&mut self, page: &[u8]) -> Result<(), postcard::Error>;
+    fn load(&mut self, page: &[u8]) -> Result<(), Undecodable>;
 }
 
 /// What a host needs from the cluster around it.

@@ -27,7 +27,7 @@ const ENTRIES_UNDER_WAY_MAX: usize = 4;
 const WAITING_BYTES_MAX: usize = 8 << 20;
 
 pub type Done<M> = Box<dyn FnOnce(Result<<M as Machine>::Reply, Failure>) + Send>;
-pub type Callers<M> = SmallVec<[Caller<M>; 1]>;
+pub type Callers<M> = SmallVec<Caller<M>, 1>;
 
 /// A command, and who waits for it. One that is dropped unanswered says "outcome unknown".
 pub struct Caller<M: Machine> {

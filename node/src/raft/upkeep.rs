@@ -43,7 +43,7 @@ async fn keep_time(host: &Inner, shortening_due: &Notify) {
     let mut timer = tokio::time::interval(TICK);
     timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let log_failure = host.log.failure();
-    for tick in 0u64.. {
+    for tick in (0..TICKS_PER_TIDY).cycle() {
         timer.tick().await;
         let members = host.members();
         let failure = log_failure.borrow().clone();
@@ -55,7 +55,7 @@ async fn keep_time(host: &Inner, shortening_due: &Notify) {
         }
         host.peers.tick();
         shortening_due.notify_one();
-        if tick.is_multiple_of(TICKS_PER_TIDY) {
+        if tick == 0 {
             host.log.tidy();
             metrics::observe(members.iter().map(|member| Report::of(member)));
         }

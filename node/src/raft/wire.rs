@@ -12,7 +12,7 @@ use openraft::raft::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tonic::Status;
 
-use super::{GroupId, ReplicaId};
+use super::{GroupId, ReplicaId, Undecodable};
 use crate::storage::{
     DataDir,
     checkpoint::Digest,
@@ -177,6 +177,6 @@ where
     })
 }
 
-fn malformed(error: postcard::Error) -> Status {
-    Status::invalid_argument(format!("malformed Raft message: {error}"))
+fn malformed(error: Undecodable) -> Status {
+    Status::invalid_argument(format!("malformed Raft message: {error:?}"))
 }

@@ -21,7 +21,7 @@ pub struct Directory {
     /// In order. None is empty.
     chunks: Vec<Vec<Entry>>,
     /// The last entry of each chunk, side by side for the binary search.
-    lasts: SmallVec<[Entry; 2]>,
+    lasts: SmallVec<Entry, 2>,
     len: usize,
 }
 

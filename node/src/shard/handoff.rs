@@ -140,7 +140,7 @@ impl Shard {
         &mut self,
         line: &Line,
         len: usize,
-        mut untried: SmallVec<[ShardId; 2]>,
+        mut untried: SmallVec<ShardId, 2>,
     ) -> Option<Verdicts> {
         let queue = self.home.queue(line).expect("an errand is running");
         let tasks = queue.range(..len).map(|errand| (errand.to, &errand.task));

@@ -49,7 +49,7 @@ pub struct Errand {
 pub enum Stage {
     Waiting,
     /// One shard is being asked to do this many errands. These others may own the object if it does not.
-    Visiting(usize, SmallVec<[ShardId; 2]>),
+    Visiting(usize, SmallVec<ShardId, 2>),
     /// A new object is on its way to its owner, which may serve it before the home hears back.
     Creating,
 }
@@ -67,9 +67,9 @@ impl Home {
     }
 
     /// The shards that may own an object, each once.
-    pub fn owners(&self, (fingerprint, collection): &Line) -> SmallVec<[ShardId; 2]> {
+    pub fn owners(&self, (fingerprint, collection): &Line) -> SmallVec<ShardId, 2> {
         let directory = self.directories.get(collection).into_iter();
-        let mut owners: SmallVec<_> = directory.flat_map(|d| d.owners(*fingerprint)).collect();
+        let mut owners: SmallVec<_, _> = directory.flat_map(|d| d.owners(*fingerprint)).collect();
         owners.dedup();
         owners
     }

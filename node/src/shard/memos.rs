@@ -163,6 +163,6 @@ fn name_bytes(MemoKey { key, request_id }: &MemoKey) -> Option<usize> {
 }
 
 fn digest(write: &Write) -> u64 {
-    let payload = postcard::to_stdvec(&(&write.change, write.observed_at_ms));
+    let payload = postcard::to_vec(&(&write.change, write.observed_at_ms));
     xxh3_64(&payload.expect("a write has an encoding"))
 }

@@ -14,7 +14,7 @@ use super::rules::Verdicts;
 pub enum Message {
     /// From a home to a shard that may own an object: do these tasks, and pass the object on if it
     /// then belongs elsewhere. Each task comes with the shard of its position.
-    Visit(SmallVec<[(ShardId, Task); 1]>),
+    Visit(SmallVec<(ShardId, Task), 1>),
     /// To an object's new owner.
     Acquire {
         collection: Id,

@@ -49,7 +49,7 @@ use nearby_proto::{
 pub use replica::{Replica, ShardContext};
 pub use select::Effort;
 
-use crate::raft::Machine;
+use crate::raft::{Machine, Undecodable};
 
 pub struct Shard {
     id: ShardId,
@@ -172,7 +172,7 @@ impl Machine for Shard {
         }
     }
 
-    fn load(&mut self, page: &[u8]) -> Result<(), postcard::Error> {
+    fn load(&mut self, page: &[u8]) -> Result<(), Undecodable> {
         self.load_page(page)
     }
 }

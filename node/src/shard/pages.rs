@@ -12,6 +12,7 @@ use super::{
     Shard, coordinator::Coordinator, directory, freeze::Freezes, home::Errand, memos::Schedule,
     message::Message, post::Counts, receipts::Receipts,
 };
+use crate::raft::Undecodable;
 
 /// A page ends with the record that takes it past this size.
 const PAGE_BYTES: usize = 32 << 10;
@@ -100,7 +101,7 @@ impl Shard {
         pages.full
     }
 
-    pub(super) fn load_page(&mut self, mut page: &[u8]) -> Result<(), postcard::Error> {
+    pub(super) fn load_page(&mut self, mut page: &[u8]) -> Result<(), Undecodable> {
         while !page.is_empty() {
             let record;
             (record, page) = postcard::take_from_bytes(page)?;
@@ -154,6 +155,6 @@ impl Pages {
             let room = Vec::with_capacity(PAGE_BYTES + RECORD_BYTES);
             self.full.push(mem::replace(&mut self.open, room));
         }
-        postcard::to_io(&record, &mut self.open).expect("a record has an encoding");
+        postcard::to_extend(&record, &mut self.open).expect("a record has an encoding");
     }
 }

@@ -104,7 +104,7 @@ impl Post {
         let first = taken.max(channel.counts.confirmed) + 1;
         let mut messages = Vec::new();
         for (_, message) in channel.after(first - 1).take(MAIL_MESSAGES_MAX) {
-            messages = postcard::to_extend(message, messages).expect("a message has an encoding");
+            postcard::to_extend(message, &mut messages).expect("a message has an encoding");
             if messages.len() >= MAIL_BYTES_MAX {
                 break;
             }

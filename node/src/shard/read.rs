@@ -95,7 +95,7 @@ impl Shard {
     }
 
     #[inline]
-    fn flows(&self, peers: &ShardSet) -> SmallVec<[Flow; 2]> {
+    fn flows(&self, peers: &ShardSet) -> SmallVec<Flow, 2> {
         peers.iter().map(|&peer| self.post.flow(peer)).collect()
     }
 

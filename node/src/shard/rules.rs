@@ -7,7 +7,7 @@ use nearby_proto::{
 };
 use smallvec::SmallVec;
 
-pub type Verdicts = SmallVec<[Verdict; 1]>;
+pub type Verdicts = SmallVec<Verdict, 1>;
 
 pub enum Effect {
     None,

@@ -95,5 +95,5 @@ pub fn entry_bytes(entry: &Entry) -> usize {
 
 /// Appends `value` in postcard.
 pub fn encode_into(buffer: &mut Vec<u8>, value: &impl Serialize) {
-    postcard::to_io(value, buffer).expect("the type has a postcard encoding");
+    postcard::to_extend(value, buffer).expect("the type has a postcard encoding");
 }

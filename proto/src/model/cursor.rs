@@ -22,7 +22,7 @@ pub struct Cursor {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = postcard::to_stdvec(self).map_err(|_| fmt::Error)?;
+        let mut bytes = postcard::to_vec(self).map_err(|_| fmt::Error)?;
         bytes.extend_from_slice(&checksum(&bytes));
         f.write_str(&BASE64_URL_SAFE_NO_PAD.encode(bytes))
     }

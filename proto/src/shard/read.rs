@@ -131,7 +131,7 @@ pub struct Found {
     /// In rank order.
     pub hits: Vec<Hit>,
     /// In order of peer.
-    pub flows: SmallVec<[Flow; 2]>,
+    pub flows: SmallVec<Flow, 2>,
     pub candidates: u64,
     /// Measured only when the ranking asks for it.
     pub took: Duration,
@@ -150,7 +150,7 @@ pub struct Counted {
     /// The selected objects that came since the mark, which the bins leave out.
     pub arrivals: Vec<Object>,
     pub mark: Mark,
-    pub flows: SmallVec<[Flow; 2]>,
+    pub flows: SmallVec<Flow, 2>,
 }
 
 /// What a home knows of an object.

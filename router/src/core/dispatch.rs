@@ -109,7 +109,7 @@ impl Dispatch<'_> {
 
     /// Sends the waiting jobs that are routed to this station, and takes in the verdicts.
     async fn send(&mut self, map: &CellMap, station: Station) {
-        let mut calls = SmallVec::<[_; 1]>::new();
+        let mut calls = SmallVec::<_, 1>::new();
         for (shard, jobs) in self.place(map, station) {
             let command = Arc::new(Command::Write(Batch {
                 attempt: self.attempt,

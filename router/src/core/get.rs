@@ -180,14 +180,14 @@ impl Lookup<'_> {
         &mut self,
         by_shard: ByShard<usize>,
         question: fn(Vec<Key>) -> Read,
-    ) -> SmallVec<[(Vec<usize>, Reply); 1]> {
+    ) -> SmallVec<(Vec<usize>, Reply), 1> {
         let call = |(shard, indexes): (ShardId, Vec<usize>)| {
             let keys = indexes.iter().map(|&index| self.keys[index].clone());
             let request = Request::Read(self.consistency, question(keys.collect()));
             let call = self.core.shards.call(shard, request, self.deadline);
             (shard, indexes, call)
         };
-        let calls: SmallVec<[_; 1]> = by_shard.into_iter().map(call).collect();
+        let calls: SmallVec<_, 1> = by_shard.into_iter().map(call).collect();
         let mut replies = SmallVec::with_capacity(calls.len());
         for (shard, indexes, call) in calls {
             match call.await {

@@ -35,7 +35,7 @@ pub(super) struct Scatter<'a> {
 }
 
 /// Replies, in the order asked.
-pub(super) type Replies<T> = SmallVec<[(ShardId, T); 2]>;
+pub(super) type Replies<T> = SmallVec<(ShardId, T), 2>;
 
 impl Core {
     pub(super) fn scatter(&self, consistency: Consistency, deadline: Instant) -> Scatter<'_> {
@@ -138,7 +138,7 @@ impl Scatter<'_> {
     fn send(
         &self,
         questions: impl IntoIterator<Item = (ShardId, Read)>,
-    ) -> SmallVec<[(ShardId, Call); 2]> {
+    ) -> SmallVec<(ShardId, Call), 2> {
         let mut deadline = self.deadline;
         if self.partial {
             deadline -= deadline.saturating_duration_since(Instant::now()) / 2;

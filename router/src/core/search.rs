@@ -15,7 +15,7 @@ use nearby_proto::{
     model::{Asked, Cursor, Error, Explanation, Hit, Hits, Order, Search},
     shard::{Departure, Found, Ranking, Read},
 };
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
@@ -96,7 +96,7 @@ impl Run<'_> {
         {
             let centre = self.map.owner(ranking.from);
             if covered.contains(&centre) {
-                shards = smallvec![centre];
+                shards = SmallVec::from([centre]);
             }
         }
         loop {
@@ -138,7 +138,7 @@ impl Run<'_> {
 
     async fn gather(&mut self, replies: Replies<Found>) -> Result<Vec<Hit>, Setback> {
         let ranking = self.ranking;
-        let flows: SmallVec<[_; 4]> = replies.iter().map(|(s, f)| (*s, &f.flows[..])).collect();
+        let flows: SmallVec<_, 4> = replies.iter().map(|(s, f)| (*s, &f.flows[..])).collect();
         let in_transit = self.scatter.in_transit(&ranking.selection, &flows).await?;
         drop(flows);
         let first_asked = self.asked.as_ref().map_or(0, Vec::len);

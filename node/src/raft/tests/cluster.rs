@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint, Server, server::TcpIncoming};
 
 use crate::{
-    raft::{Group, GroupId, Host, Machine, ReplicaId, Surroundings},
+    raft::{Group, GroupId, Host, Machine, ReplicaId, Surroundings, Undecodable},
     storage::{DataDir, StorageError},
 };
 
@@ -48,7 +48,7 @@ impl Machine for List {
     }
 
     fn save(&self) -> Vec<Vec<u8>> {
-        let pages = self.0.chunks(50).map(postcard::to_stdvec);
+        let pages = self.0.chunks(50).map(postcard::to_vec);
         pages.collect::<Result<_, _>>().unwrap()
     }
 
@@ -56,7 +56,7 @@ impl Machine for List {
         List::default()
     }
 
-    fn load(&mut self, page: &[u8]) -> Result<(), postcard::Error> {
+    fn load(&mut self, page: &[u8]) -> Result<(), Undecodable> {
         self.0.extend(postcard::from_bytes::<Vec<u64>>(page)?);
         Ok(())
     }

@@ -145,7 +145,7 @@ impl Grant {
         let spend =
             |paid_at_ns: u64| (paid_at_ns < allowed_ns).then(|| paid_at_ns.max(now_ns) + price_ns);
         (rate.paid_at_ns)
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend)
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, spend)
             .map(drop)
             .map_err(|paid_at_ns| Duration::from_nanos(paid_at_ns - allowed_ns + 1))
     }
