@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::meta::{FIRST_VERSION, Meta};
-use crate::raft::{Machine, Undecodable};
+use crate::raft::{Machine, Saving, Undecodable};
 
 /// Empty until the founders' version is first replaced.
 #[derive(Default)]
@@ -26,8 +26,8 @@ impl Machine for Register {
         follows
     }
 
-    fn save(&self) -> Vec<Vec<u8>> {
-        vec![postcard::to_vec(&self.0).expect("the metadata has a postcard encoding")]
+    fn save(&self) -> Saving<Self> {
+        vec![postcard::to_vec(&self.0).expect("the metadata has a postcard encoding")].into()
     }
 
     fn blank(&self) -> Self {

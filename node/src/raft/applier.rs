@@ -20,7 +20,7 @@ use openraft::{
 };
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, watch};
 
-use super::{GroupId, Raft, ReplicaId, blocking, checkpoints::Checkpoints, lease::Lease};
+use super::{GroupId, Raft, ReplicaId, Saving, blocking, checkpoints::Checkpoints, lease::Lease};
 use crate::storage::{
     StorageError,
     checkpoint::{Checkpoint, Shelf},
@@ -39,7 +39,8 @@ pub type Swap = Box<dyn FnOnce() + Send>;
 /// A machine, and those who wait for its commands.
 pub trait Hosted: Send + Sync {
     fn apply(&self, batch: &Batch, time_ms: u64) -> io::Result<()>;
-    fn save(&self) -> Vec<Vec<u8>>;
+    /// The slices hold the machine themselves.
+    fn save(self: Arc<Self>) -> Saving<()>;
     fn load(self: Arc<Self>, shelf: &Shelf, from: &Checkpoint) -> Result<Swap, StorageError>;
     fn set_raft(&self, raft: Option<Raft>);
     fn abandon(&self, trouble: &Trouble);
@@ -120,7 +121,17 @@ impl Core {
     pub async fn save(&self) -> (Progress, Vec<Vec<u8>>) {
         let progress = self.hold_still().await;
         let machine = self.machine.clone();
-        blocking(move || (Progress::clone(&progress), machine.save())).await
+        let begun = blocking(move || (Progress::clone(&progress), machine.save()));
+        let (progress, Saving { mut pages, later }) = begun.await;
+        for slice in later {
+            let still = self.hold_still().await;
+            let saved = blocking(move || {
+                let _still = still;
+                slice(&())
+            });
+            pages.extend(saved.await);
+        }
+        (progress, pages)
     }
 
     /// Writes and publishes a checkpoint of the machine as it is now.

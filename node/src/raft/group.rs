@@ -11,7 +11,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
 use super::{
-    ChangeError, GroupId, Machine, Raft, ReplicaId, Report, Surroundings,
+    ChangeError, GroupId, Machine, Raft, ReplicaId, Report, Saving, Slice, Surroundings,
     applier::{Hosted, Swap},
     blocking, commands, load,
     member::Member,
@@ -194,8 +194,16 @@ impl<M: Machine> Hosted for Seat<M> {
         Ok(())
     }
 
-    fn save(&self) -> Vec<Vec<u8>> {
-        self.machine.read().save()
+    fn save(self: Arc<Self>) -> Saving<()> {
+        let Saving { pages, later } = self.machine.read().save();
+        let bound = later.into_iter().map(|slice| -> Slice<()> {
+            let seat = self.clone();
+            Box::new(move |()| slice(&seat.machine.read()))
+        });
+        Saving {
+            pages,
+            later: bound.collect(),
+        }
     }
 
     fn load(self: Arc<Self>, shelf: &Shelf, from: &Checkpoint) -> Result<Swap, StorageError> {

@@ -71,12 +71,40 @@ pub trait Machine: Send + Sync + Sized + 'static {
     fn apply(&mut self, command: &Self::Command, now_ms: u64) -> Self::Reply;
 
     /// The whole state, in pages of about 16 to 64 KiB.
-    fn save(&self) -> Vec<Vec<u8>>;
+    fn save(&self) -> Saving<Self>;
 
     /// An empty machine with this one's settings, into which saved pages are loaded in order.
     fn blank(&self) -> Self;
 
     fn load(&mut self, page: &[u8]) -> Result<(), Undecodable>;
+}
+
+/// A machine's state at one moment. Commands may be applied before each of the later slices.
+pub struct Saving<M> {
+    pub pages: Vec<Vec<u8>>,
+    /// To be called in order.
+    pub later: Vec<Slice<M>>,
+}
+
+/// Makes more pages of the state that is being saved, given the machine as it is by then.
+pub type Slice<M> = Box<dyn FnOnce(&M) -> Vec<Vec<u8>> + Send>;
+
+impl<M> From<Vec<Vec<u8>>> for Saving<M> {
+    fn from(pages: Vec<Vec<u8>>) -> Self {
+        Self {
+            pages,
+            later: Vec::new(),
+        }
+    }
+}
+
+impl<M> Saving<M> {
+    /// All the pages at once.
+    pub fn finish(mut self, machine: &M) -> Vec<Vec<u8>> {
+        self.pages
+            .extend(self.later.into_iter().flat_map(|slice| slice(machine)));
+        self.pages
+    }
 }
 
 /// What a host needs from the cluster around it.

@@ -25,6 +25,7 @@ mod memos;
 mod message;
 mod owner;
 mod pages;
+mod past;
 mod post;
 mod read;
 mod receipts;
@@ -49,7 +50,7 @@ use nearby_proto::{
 pub use replica::{Replica, ShardContext};
 pub use select::Effort;
 
-use crate::raft::{Machine, Undecodable};
+use crate::raft::{Machine, Saving, Undecodable};
 
 pub struct Shard {
     id: ShardId,
@@ -161,7 +162,7 @@ impl Machine for Shard {
         self.apply_entry(entry, now_ms)
     }
 
-    fn save(&self) -> Vec<Vec<u8>> {
+    fn save(&self) -> Saving<Self> {
         self.save_pages()
     }
 

@@ -10,14 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Shard, coordinator::Coordinator, directory, freeze::Freezes, home::Errand, memos::Schedule,
-    message::Message, post::Counts, receipts::Receipts,
+    message::Message, past::Past, post::Counts, receipts::Receipts,
 };
-use crate::raft::Undecodable;
+use crate::raft::{Saving, Slice, Undecodable};
 
 /// A page ends with the record that takes it past this size.
 const PAGE_BYTES: usize = 32 << 10;
 /// Likewise for the objects in one record.
 const RECORD_BYTES: usize = 16 << 10;
+/// Writes wait while this many objects are saved, for about half a millisecond.
+pub const SLICE_OBJECTS: usize = 4096;
 
 /// New kinds go at the end: a record's position here is its tag on disk.
 #[derive(Serialize, Deserialize)]
@@ -31,7 +33,6 @@ enum Record<'a> {
     Message(ShardId, Cow<'a, Message>),
     /// Follows the channel's messages.
     Channel(ShardId, Counts),
-    /// Comes last.
     Rest {
         now_ms: u64,
         map: Option<Arc<CellMap>>,
@@ -55,18 +56,16 @@ pub fn size_bytes(object: &Object) -> usize {
 }
 
 impl Shard {
-    pub(super) fn save_pages(&self) -> Vec<Vec<u8>> {
-        let mut pages = Pages::default();
-        let (mut objects, mut bytes) = (Vec::new(), 0);
+    /// The objects of large collections are left for later.
+    pub(super) fn save_pages(&self) -> Saving<Self> {
+        let (mut pages, mut later) = (Pages::default(), Vec::new());
         for (name, store) in self.stores.iter() {
-            for (left, object) in (0..store.len()).rev().zip(store.objects()) {
-                bytes += size_bytes(&object);
-                objects.push(object);
-                if bytes >= RECORD_BYTES || left == 0 {
-                    pages.add(Record::Objects(name.clone(), Cow::Borrowed(&objects)));
-                    objects.clear();
-                    bytes = 0;
-                }
+            let slices = (store.len() as usize).div_ceil(SLICE_OBJECTS);
+            if slices == 1 {
+                pages.add_objects(name, &Vec::from_iter(store.objects()));
+            } else {
+                let past = store.past();
+                later.extend((0..slices).map(|_| next_slice(name.clone(), past.clone())));
             }
         }
         for (name, directory) in &self.home.directories {
@@ -97,8 +96,10 @@ impl Shard {
             freezes: Cow::Borrowed(&self.freezes),
             coordinator: Cow::Borrowed(&self.coordinator),
         });
-        pages.full.push(pages.open);
-        pages.full
+        Saving {
+            pages: pages.finish(),
+            later,
+        }
     }
 
     pub(super) fn load_page(&mut self, mut page: &[u8]) -> Result<(), Undecodable> {
@@ -149,7 +150,36 @@ impl Shard {
     }
 }
 
+fn next_slice(name: Id, past: Past) -> Slice<Shard> {
+    Box::new(move |shard| {
+        let store = shard.stores.get(&name);
+        let present = |slot| store.expect("a store leaves its past whole").object(slot);
+        let mut pages = Pages::default();
+        pages.add_objects(&name, &past.read(SLICE_OBJECTS, present));
+        pages.finish()
+    })
+}
+
 impl Pages {
+    fn add_objects(&mut self, name: &Id, objects: &[Object]) {
+        let (mut first, mut bytes) = (0, 0);
+        for (at, object) in objects.iter().enumerate() {
+            bytes += size_bytes(object);
+            if bytes >= RECORD_BYTES || at + 1 == objects.len() {
+                self.add(Record::Objects(
+                    name.clone(),
+                    Cow::Borrowed(&objects[first..=at]),
+                ));
+                (first, bytes) = (at + 1, 0);
+            }
+        }
+    }
+
+    fn finish(mut self) -> Vec<Vec<u8>> {
+        self.full.push(self.open);
+        self.full
+    }
+
     fn add(&mut self, record: Record) {
         if self.open.len() >= PAGE_BYTES {
             let room = Vec::with_capacity(PAGE_BYTES + RECORD_BYTES);

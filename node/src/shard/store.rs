@@ -3,7 +3,7 @@
 //! Slots are dense: a removal moves the last object into the gap. They depend on the log alone, so
 //! they are the same on every replica.
 
-use std::hint::black_box;
+use std::{hint::black_box, ops::Range};
 
 use hashbrown::HashTable;
 use nearby_geo::Index;
@@ -12,7 +12,10 @@ use nearby_proto::{
     model::{Attributes, Id, Object},
 };
 
-use super::extras::{Extras, shrink_if_sparse};
+use super::{
+    extras::{Extras, shrink_if_sparse},
+    past::{Past, Pasts},
+};
 
 static NO_ATTRIBUTES: Attributes = Attributes::EMPTY;
 
@@ -23,6 +26,7 @@ pub struct Store {
     index: Index,
     extras: Option<Box<Extras>>,
     id_heap_bytes: usize,
+    pasts: Pasts,
 }
 
 pub struct Row {
@@ -42,6 +46,7 @@ impl Store {
             index: Index::default(),
             extras: None,
             id_heap_bytes: 0,
+            pasts: Pasts::default(),
         }
     }
 
@@ -141,6 +146,11 @@ impl Store {
         (0..self.len()).map(|slot| self.object(slot))
     }
 
+    /// The objects as they are now, to be read later.
+    pub fn past(&self) -> Past {
+        self.pasts.open(self.len())
+    }
+
     /// The id must be new.
     pub fn insert(&mut self, object: Object) {
         let slot = self.len();
@@ -160,6 +170,7 @@ impl Store {
     /// The slot must hold the same id.
     #[inline]
     pub fn update(&mut self, slot: u32, object: &Object) {
+        self.before_changing(slot..slot + 1);
         self.rows[slot as usize].written_at_ms = object.written_at_ms;
         self.index.update(slot, object.point);
         self.write_extras(slot, object);
@@ -167,6 +178,8 @@ impl Store {
 
     pub fn remove(&mut self, slot: u32) {
         let last = self.len() - 1;
+        self.before_changing(slot..slot + 1);
+        self.before_changing(last..last + 1);
         self.entry(slot).remove();
         if slot != last {
             *self.entry(last).get_mut() = slot;
@@ -197,6 +210,13 @@ impl Store {
     }
 
     #[inline]
+    fn before_changing(&mut self, slots: Range<u32>) {
+        if self.pasts.are_open() {
+            self.pasts.keep(slots, |slot| self.object(slot));
+        }
+    }
+
+    #[inline]
     fn write_extras(&mut self, slot: u32, object: &Object) {
         if self.extras.is_some() || Extras::are_needed_by(object) {
             self.extras.get_or_insert_default().write(slot, object);
@@ -207,6 +227,12 @@ impl Store {
         let hash = hash(self.seed, &self.row(slot).id);
         let entry = self.slots.find_entry(hash, |&other| other == slot);
         entry.expect("every row is in the table")
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.before_changing(0..self.len());
     }
 }
 

@@ -11,7 +11,10 @@ use nearby_geo::{Area, Earth, Point};
 use nearby_proto::{filter::attr, map::ShardSet, model::*, shard::*};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::{Applied, Effort, Entry, Homes, Machine, Shard, ShardId, select, store::Store};
+use super::{
+    Applied, Effort, Entry, Homes, Machine, Shard, ShardId, pages::SLICE_OBJECTS, select,
+    store::Store,
+};
 
 fn object(random: &mut StdRng, id: Id) -> Object {
     let [lat, lon] = [(); 2].map(|()| f64::from(random.random_range(0..80)) / 100.0);
@@ -59,6 +62,45 @@ fn a_store_agrees_with_a_map() {
         assert_eq!(store.len() as usize, model.len());
         let first_expiry = model.values().filter_map(|o| o.expires_at_ms).min();
         assert_eq!(store.first_expiry().map(|first| first.0), first_expiry);
+    }
+}
+
+#[test]
+fn a_save_is_of_one_moment_whatever_changes_between_its_slices() {
+    let name = Id::from("fleet");
+    for seed in 0..6 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let mut shard = Solo::new().0;
+        let mut ids = (0..).map(|n: u32| Id::from(n.to_string()));
+        shard.stores.edit(&name, |store| {
+            for id in ids.by_ref().take(3 * SLICE_OBJECTS + 7) {
+                store.insert(object(random, id));
+            }
+        });
+        let expected = shard.save().finish(&shard);
+        let (mut saving, other) = (shard.save(), shard.save());
+        for (turn, slice) in (0..).zip(saving.later) {
+            if turn == seed {
+                shard.stores.take(&name);
+            }
+            shard.stores.edit(&name, |store| {
+                for id in ids.by_ref().take(3000) {
+                    store.insert(object(random, id));
+                    let slot = random.random_range(0..store.len());
+                    store.update(slot, &object(random, store.row(slot).id.clone()));
+                    for _ in 0..random.random_range(0..3).min(store.len()) {
+                        store.remove(random.random_range(0..store.len()));
+                    }
+                }
+            });
+            saving.pages.extend(slice(&shard));
+        }
+        assert!(saving.pages == expected, "seed {seed}");
+        assert!(other.finish(&shard) == expected, "seed {seed}");
+
+        let mut loaded = shard.blank();
+        expected.iter().for_each(|page| loaded.load(page).unwrap());
+        assert!(loaded.save().finish(&loaded) == expected, "seed {seed}");
     }
 }
 

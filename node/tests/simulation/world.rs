@@ -189,10 +189,11 @@ impl World {
 
     /// The new leader knows only what is in the pages. The old one's mail is still on its way.
     pub fn change_leader(&mut self, id: ShardId) {
-        let pages = self.shards[id.index()].save();
+        let save = |shard: &Shard| shard.save().finish(shard);
+        let pages = save(&self.shards[id.index()]);
         let mut successor = self.shards[id.index()].blank();
         pages.iter().for_each(|page| successor.load(page).unwrap());
-        assert!(successor.save() == pages, "loading changed shard {id}");
+        assert!(save(&successor) == pages, "loading changed shard {id}");
         self.shards[id.index()] = successor;
         self.taken[id.index()].fill(0);
         let mut wire = self.wire.lock();

@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint, Server, server::TcpIncoming};
 
 use crate::{
-    raft::{Group, GroupId, Host, Machine, ReplicaId, Surroundings, Undecodable},
+    raft::{Group, GroupId, Host, Machine, ReplicaId, Saving, Surroundings, Undecodable},
     storage::{DataDir, StorageError},
 };
 
@@ -47,9 +47,9 @@ impl Machine for List {
         self.0.len()
     }
 
-    fn save(&self) -> Vec<Vec<u8>> {
+    fn save(&self) -> Saving<List> {
         let pages = self.0.chunks(50).map(postcard::to_vec);
-        pages.collect::<Result<_, _>>().unwrap()
+        pages.collect::<Result<Vec<_>, _>>().unwrap().into()
     }
 
     fn blank(&self) -> List {
