@@ -4,14 +4,14 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use nearby_geo::Point;
 use nearby_proto::{
     map::{CellMap, ShardId},
-    model::{Consistency, Key, Sender},
+    model::{Consistency, Sender},
     shard::{
         Batch, Command, Failure, Job, Progress, Read, Reply, Request, Shards, Station, Task,
         Trouble, Verdict,
@@ -21,6 +21,19 @@ use nearby_proto::{
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How many pauses pass between two looks at what is being waited for.
 const PAUSES_PER_LOOK: usize = 10;
+/// How many misplaced objects are found before any is moved.
+const GATHERED_MAX: usize = 100_000;
+/// Small batches with pauses between them leave the cores to searches.
+const BATCH_OBJECTS: usize = 256;
+const PAUSES_PER_BATCH: usize = 2;
+
+/// An object that lies on another shard than the map says.
+#[derive(Clone)]
+struct Stray {
+    home: ShardId,
+    to: ShardId,
+    task: Task,
+}
 
 /// Makes every shard refuse requests that were made with an older map.
 pub async fn fence(shards: &dyn Shards, map: Arc<CellMap>) -> Result<(), Failure> {
@@ -38,14 +51,21 @@ pub async fn drain(shards: &dyn Shards, map: Arc<CellMap>) -> Result<(), Failure
     until(shards, &map, none_placing).await?;
     let sender = Sender::default();
     for shard in map.draining_shards() {
-        let mut spot = None;
+        let (mut spot, mut gathered) = (None, Vec::new());
         loop {
             let question = [(shard, lease(Read::Misplaced(spot)))];
             let Some(Reply::Misplaced(found)) = ask(shards, question).await?.pop() else {
                 return Err(superseded());
             };
-            relocate(shards, &map, &sender, found.objects).await?;
+            gathered.extend(found.objects.into_iter().map(|(key, point)| Stray {
+                home: map.homes().home(map.homes().fingerprint(&key)),
+                to: map.owner(point),
+                task: Task::Relocate(key, point),
+            }));
             spot = found.next;
+            if spot.is_none() || gathered.len() >= GATHERED_MAX {
+                relocate_all(shards, &map, &sender, mem::take(&mut gathered)).await?;
+            }
             if spot.is_none() {
                 break;
             }
@@ -65,22 +85,35 @@ pub async fn drain(shards: &dyn Shards, map: Arc<CellMap>) -> Result<(), Failure
     until(shards, &map, is_quiet).await.map(drop)
 }
 
-/// Has the objects' homes hand them over. One batch at a time leaves room for searches.
+/// Objects with the same home and destination go together. They then cost four log entries, where a
+/// mixed batch costs several for every shard.
+async fn relocate_all(
+    shards: &dyn Shards,
+    map: &CellMap,
+    sender: &Sender,
+    mut strays: Vec<Stray>,
+) -> Result<(), Failure> {
+    strays.sort_by_key(|stray| (stray.home, stray.to));
+    for batch in strays.chunks(BATCH_OBJECTS) {
+        relocate(shards, map, sender, batch).await?;
+        pause(shards, PAUSES_PER_BATCH).await;
+    }
+    Ok(())
+}
+
+/// Has the objects' homes hand them over.
 async fn relocate(
     shards: &dyn Shards,
     map: &CellMap,
     sender: &Sender,
-    objects: Vec<(Key, Point)>,
+    strays: &[Stray],
 ) -> Result<(), Failure> {
-    let homes = map.homes();
     let mut by_home = BTreeMap::<ShardId, Vec<Job>>::new();
-    for (index, (key, point)) in (0..).zip(objects) {
-        let jobs = by_home.entry(homes.home(homes.fingerprint(&key)));
-        jobs.or_default().push(Job {
-            index,
-            to: map.owner(point),
-            task: Task::Relocate(key, point),
-        });
+    for (index, Stray { home, to, task }) in (0..).zip(strays.iter().cloned()) {
+        by_home
+            .entry(home)
+            .or_default()
+            .push(Job { index, to, task });
     }
     let ticket = sender.begin(shards.now_ms() + TIMEOUT.as_millis() as u64);
     let batches = by_home.into_iter().map(|(home, jobs)| {
@@ -120,9 +153,13 @@ async fn until(
         if passes(&progress) {
             return Ok(progress);
         }
-        for _ in 0..PAUSES_PER_LOOK {
-            shards.pause().await;
-        }
+        pause(shards, PAUSES_PER_LOOK).await;
+    }
+}
+
+async fn pause(shards: &dyn Shards, times: usize) {
+    for _ in 0..times {
+        shards.pause().await;
     }
 }
 
