@@ -270,7 +270,11 @@ async fn postgis_per_s(
         args.seconds.as_secs().max(1),
     );
     let mut pgbench = Command::new(postgres.with_file_name("pgbench"));
-    let output = pgbench.args(flags.split(' ')).arg(script.path()).output()?;
+    let output = pgbench
+        .args(flags.split(' '))
+        .arg(script.path())
+        .arg("postgres")
+        .output()?;
     let report = String::from_utf8(output.stdout)?;
     let rate = report
         .split_once("tps = ")

@@ -223,15 +223,17 @@ impl Server {
         Ok(grown as f64 / (self.system.replicas() * data.size() as u64) as f64)
     }
 
-    /// Waits until checkpoints and splits have died down, or for a minute.
+    /// Waits until checkpoints and splits have died down, or for a minute. Allocators then get a
+    /// moment to give back what has been freed.
     pub async fn await_idle(&self) {
         for _ in 0..60 {
             let before = self.cpu();
             tokio::time::sleep(Duration::from_secs(1)).await;
             if self.cpu().since(before).total_s < IDLE_CORES {
-                return;
+                break;
             }
         }
+        tokio::time::sleep(Duration::from_secs(2)).await;
     }
 
     /// Runs some work, and gives the most that the server held meanwhile.
