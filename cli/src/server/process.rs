@@ -17,6 +17,8 @@ use crate::allocator;
 
 /// How long a stopping server waits for requests that it has begun.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// What a thread has allocated and another has freed is given back only when the first ends.
+const BLOCKING_THREAD_IDLE_MAX: Duration = Duration::from_millis(500);
 /// These libraries log each failed call. What matters of that is logged here in our own words.
 const QUIET_LIBRARIES: &str = "openraft=off,h2=off,hyper_util=off,tonic=off,tower=off,sled=off";
 
@@ -63,6 +65,7 @@ impl Process {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .enable_all()
             .on_thread_park(allocator::tidy)
+            .thread_keep_alive(BLOCKING_THREAD_IDLE_MAX)
             .build()?;
         let outcome = runtime.block_on(async {
             logging.traces.start(service);

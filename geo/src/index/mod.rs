@@ -94,6 +94,13 @@ impl Index {
         }
     }
 
+    /// Makes inserting these points quicker, if that follows soon. It changes nothing.
+    pub fn warm(&self, points: impl Iterator<Item = Point>) {
+        if let Layout::Many(tree) = &self.0 {
+            tree.warm(points);
+        }
+    }
+
     /// Panics if the slot is in use.
     pub fn insert(&mut self, slot: u32, point: Point) {
         match &mut self.0 {

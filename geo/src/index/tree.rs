@@ -4,6 +4,8 @@
 //! that. Each object is packed into its leaf's blocks with no gaps, and `places` leads from its slot
 //! straight to it. A move within a leaf therefore touches no node.
 
+use std::hint::black_box;
+
 use smallvec::SmallVec;
 
 use super::blocks::{Blocks, LANES, Place};
@@ -155,6 +157,30 @@ impl Tree {
     #[inline]
     pub fn position(&self, slot: u32) -> Point {
         self.blocks.get(self.place(slot)).1
+    }
+
+    /// Reads what inserting these points will. All descend in step, so their cache misses overlap.
+    pub fn warm(&self, points: impl Iterator<Item = Point>) {
+        let mut paths: SmallVec<_, 32> = points.map(|p| (Key::new(p), self.root)).collect();
+        for depth in 0..DEPTH_MAX {
+            let mut descended = false;
+            for (key, link) in &mut paths {
+                if let Node::Branch(branch) = link.node() {
+                    *link = self.branches.items[branch][key.quadrant(depth)];
+                    descended = true;
+                }
+            }
+            if !descended {
+                break;
+            }
+        }
+        for (_, link) in &paths {
+            if let Node::Leaf(id) = link.node()
+                && let Some(&last) = self.leaves.items[id].blocks.last()
+            {
+                black_box(self.blocks.block(last).get(LANES - 1));
+            }
+        }
     }
 
     pub fn insert(&mut self, slot: u32, point: Point) {

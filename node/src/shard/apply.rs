@@ -112,6 +112,7 @@ impl Shard {
             } => self.change_collection(*attempt, *epoch, collection, change),
             Command::Deliver(mail) => {
                 let (messages, received) = self.post.receive(mail);
+                self.warm_for(&messages);
                 for message in messages {
                     self.take_message(mail.from, message);
                     self.take_own_messages();
@@ -141,6 +142,9 @@ impl Shard {
         if station == Station::Home {
             let open = jobs.iter().map(|job| (job.index, None));
             self.receipts.add(attempt, epoch, station, open);
+            for key in jobs.iter().map(|job| job.task.key()) {
+                self.home.warm(&key.collection, self.homes.fingerprint(key));
+            }
             for job in jobs {
                 self.take_on(Stub::new(attempt, job.index), epoch, job);
                 self.take_own_messages();
@@ -188,6 +192,27 @@ impl Shard {
     fn await_home(&self, attempt: Attempt, indexes: Vec<u32>) -> Applied {
         let pending = Pending { attempt, indexes };
         (self.reply(&pending)).map_or(Applied::Pending(pending), Applied::Reply)
+    }
+
+    /// Reads what the messages will change, with the cache misses overlapping.
+    fn warm_for(&self, messages: &[Message]) {
+        let mut arrivals = Vec::new();
+        for message in messages {
+            match message {
+                Message::Report(collection, fingerprint, _) => {
+                    self.home.warm(collection, *fingerprint)
+                }
+                Message::Acquire {
+                    collection, object, ..
+                } => arrivals.push((collection, object)),
+                _ => {}
+            }
+        }
+        for run in arrivals.chunk_by(|a, b| a.0 == b.0) {
+            if let Some(store) = self.stores.get(run[0].0) {
+                store.warm(run.iter().map(|(_, object)| *object));
+            }
+        }
     }
 
     fn take_own_messages(&mut self) {

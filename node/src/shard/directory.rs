@@ -3,6 +3,8 @@
 //! It keeps fingerprints and not ids, so it is a multiset: two ids may share a fingerprint, and even
 //! an owner. An entry therefore names a shard to try, and only the lack of one is certain.
 
+use std::hint::black_box;
+
 use nearby_proto::map::{Fingerprint, ShardId};
 use smallvec::SmallVec;
 
@@ -113,20 +115,37 @@ impl Directory {
         size_of::<Self>() + size_of_val(&self.chunks[..]) + self.len * size_of::<Entry>()
     }
 
-    /// The chunk and the place in it of the first entry that is not lower.
+    /// Reads about where a fingerprint lies. In a short loop, the cache misses of several overlap.
     #[inline]
-    fn seek(&self, entry: Entry) -> (usize, usize) {
+    pub fn warm(&self, fingerprint: Fingerprint) {
+        if let Some((number, at)) = self.estimate(entry(fingerprint, ShardId(0))) {
+            black_box(self.chunks[number][at]);
+        }
+    }
+
+    /// The chunk of the first entry that is not lower, and a guess at its place. Fingerprints are
+    /// spread evenly, so the guess is a few entries off, which is one or two cache lines of a dozen.
+    #[inline]
+    fn estimate(&self, entry: Entry) -> Option<(usize, usize)> {
         let number = self.lasts.partition_point(|&last| last < entry);
-        let Some(chunk) = self.chunks.get(number) else {
-            return (number, 0);
-        };
-        // Fingerprints are spread evenly, so a guess from the chunk's range is a few entries off,
-        // and a walk from there reads one or two cache lines of a dozen.
+        let chunk = self.chunks.get(number)?;
         let low = number
             .checked_sub(1)
             .map_or_else(|| chunk[0], |before| self.lasts[before]);
         let share = entry.saturating_sub(low) as f64 / ((self.lasts[number] - low) as f64 + 1.0);
-        let mut at = ((share * chunk.len() as f64) as usize).min(chunk.len() - 1);
+        Some((
+            number,
+            ((share * chunk.len() as f64) as usize).min(chunk.len() - 1),
+        ))
+    }
+
+    /// The chunk and the place in it of the first entry that is not lower.
+    #[inline]
+    fn seek(&self, entry: Entry) -> (usize, usize) {
+        let Some((number, mut at)) = self.estimate(entry) else {
+            return (self.chunks.len(), 0);
+        };
+        let chunk = &self.chunks[number];
         while chunk[at] < entry {
             at += 1;
         }

@@ -86,6 +86,13 @@ impl Home {
         })
     }
 
+    #[inline]
+    pub fn warm(&self, collection: &Id, fingerprint: Fingerprint) {
+        if let Some(directory) = self.directories.get(collection) {
+            directory.warm(fingerprint);
+        }
+    }
+
     /// Whether an object is absent, and no task is about it.
     #[inline]
     pub fn is_vacant(&self, collection: &Id, fingerprint: Fingerprint) -> bool {

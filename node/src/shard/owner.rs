@@ -39,6 +39,14 @@ impl Shard {
         self.stores.edit(collection, |store| {
             for jobs in jobs.chunks(Store::LOOKAHEAD) {
                 let slots = store.find_each(jobs.iter().map(|job| &job.task.key().id));
+                let unknown = jobs.iter().zip(slots).filter(|(_, slot)| slot.is_none());
+                store.index().warm(unknown.filter_map(|(job, _)| {
+                    let fingerprint = store.fingerprint(&job.task.key().id);
+                    (self.homes.home(fingerprint) == self.id).then(|| {
+                        self.home.warm(collection, fingerprint);
+                        job.task.point()
+                    })?
+                }));
                 for (job, slot) in jobs.iter().zip(slots) {
                     let Task::Write(write) = &job.task else {
                         verdicts.push(Verdict::Bounced);

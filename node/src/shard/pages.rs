@@ -114,6 +114,7 @@ impl Shard {
     fn load_record(&mut self, record: Record) {
         match record {
             Record::Objects(name, objects) => self.stores.edit(&name, |store| {
+                store.warm(objects.iter());
                 (objects.into_owned().into_iter()).for_each(|object| store.insert(object));
             }),
             Record::DirectoryChunk(name, chunk) => {

@@ -93,6 +93,14 @@ impl Store {
         slots
     }
 
+    /// Reads what inserting these objects will, with the cache misses overlapping.
+    pub fn warm<'a>(&self, objects: impl Iterator<Item = &'a Object> + Clone) {
+        for object in objects.clone() {
+            black_box(self.slots.iter_hash(hash(self.seed, &object.id)).next());
+        }
+        self.index.warm(objects.map(|object| object.point));
+    }
+
     pub fn find_all(&self, fingerprint: Fingerprint) -> impl Iterator<Item = u32> {
         let alike = self.slots.iter_hash(spread(fingerprint)).copied();
         alike.filter(move |&slot| self.fingerprint(&self.row(slot).id) == fingerprint)
