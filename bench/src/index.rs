@@ -190,6 +190,7 @@ fn query(from: Point, area: &Area, limit: usize) -> Nearest<'_> {
         limit,
         farthest: false,
         start_m: None,
+        warm: None,
     }
 }
 

@@ -24,7 +24,7 @@ pub use area::{Area, CellSet, InvalidArea, Polygon};
 pub use crs::{Crs, InvalidCrs};
 pub use earth::Earth;
 pub use grid::{Cell, Grid, InvalidCell, InvalidGrid, Scheme};
-pub use index::{Found, Index, Nearest};
+pub use index::{Found, Index, Nearest, Warm};
 pub use partition::{Cover, InvalidPartition, Partition};
 pub use point::{InvalidPoint, Point};
 pub use sphere::EARTH_RADIUS_M;

@@ -261,7 +261,9 @@ async fn postgis_per_s(
     let last = zones.len() - 1;
     fs::write(
         &script,
-        format!("\\set n random(0, {last})\nSELECT id, ST_Y(at), ST_X(at) {INSIDE} WHERE n = :n;\n"),
+        format!(
+            "\\set n random(0, {last})\nSELECT id, ST_Y(at), ST_X(at) {INSIDE} WHERE n = :n;\n"
+        ),
     )?;
     let (postgres, _) = System::PostGis.installed().context("PostGIS has gone")?;
     let flags = format!(

@@ -42,6 +42,11 @@ impl Batch {
         self.len = objects.len();
     }
 
+    #[inline]
+    pub fn slots(&self) -> &[u32] {
+        &self.slots[..self.len]
+    }
+
     /// Each object's slot, position and, after [`measure`], haversine.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (u32, Point, f64)> {

@@ -52,6 +52,17 @@ pub struct Nearest<'a> {
     pub farthest: bool,
     /// Skips what ranks strictly before this distance, without visiting it.
     pub start_m: Option<f64>,
+    pub warm: Option<Warm<'a>>,
+}
+
+/// Is shown the slots that a search is about to weigh, so that it can overlap their cache misses.
+#[derive(Clone, Copy)]
+pub struct Warm<'a>(pub &'a dyn Fn(&[u32]));
+
+impl fmt::Debug for Warm<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Warm")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

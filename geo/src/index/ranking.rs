@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::kernels::{self, Batch, RANKED_MAX};
-use super::{Found, Nearest};
+use super::{Found, Nearest, Warm};
 use crate::sphere::{Origin, haversine_above, haversine_below};
 use crate::{Area, Earth};
 
@@ -92,6 +92,9 @@ impl<'a, Accept: FnMut(u32, f64) -> bool, Tie: Fn(u32, u32) -> Ordering> Ranking
             from, area, earth, ..
         } = *self.query;
         let haversines = self.haversine_min..=self.haversine_max.min(end);
+        if let Some(Warm(warm)) = self.query.warm {
+            warm(batch.slots());
+        }
         kernels::measure(&self.origin, batch);
         for (slot, point, haversine) in batch.iter() {
             if !haversines.contains(&haversine) || !surely_in_area && !area.contains(point, earth) {

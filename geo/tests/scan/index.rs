@@ -99,6 +99,7 @@ impl Pair {
             limit: awkward.pick(&[0, 1, 2, 20, 20, 127, 300, usize::MAX]),
             farthest: awkward.one_in(4),
             start_m: awkward.one_in(3).then(|| earth.distance_m(from, member)),
+            warm: None,
         };
         let every = awkward.pick(&[1, 1, 10]);
         let accept = |slot: u32| slot.is_multiple_of(every);
@@ -117,6 +118,7 @@ fn query(from: Point, area: &Area, limit: usize) -> Nearest<'_> {
         limit,
         farthest: false,
         start_m: None,
+        warm: None,
     }
 }
 

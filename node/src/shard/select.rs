@@ -8,7 +8,7 @@ use std::{
 };
 
 use foldhash::HashSet;
-use nearby_geo::{Area, Found, Nearest};
+use nearby_geo::{Area, Found, Nearest, Warm};
 use nearby_proto::{
     model::{Hit, Order},
     shard::{Bins, Counting, Ranking, Selection},
@@ -68,6 +68,8 @@ pub fn search(
         return None;
     }
     let wanted = ranking.limit.map_or(usize::MAX, |limit| limit as usize);
+    let sieve = Sieve::new(store, selection, now_ms);
+    let warm = |slots: &[u32]| sieve.warm(slots);
     let query = Nearest {
         from: ranking.from,
         area: &selection.area,
@@ -78,8 +80,8 @@ pub fn search(
         },
         farthest: ranking.order == Order::Farthest,
         start_m: ranking.after.as_ref().map(|after| after.0),
+        warm: (!sieve.passes_all).then_some(Warm(&warm)),
     };
-    let sieve = Sieve::new(store, selection, now_ms);
     let takes_all = sieve.passes_all && ranking.after.is_none();
     let (mut weighed, mut refused, mut gave_up) = (0, 0, false);
     let accept = |slot, distance_m| {
@@ -194,6 +196,20 @@ impl<'a> Sieve<'a> {
             now_ms,
             any_expired,
             passes_all: !any_expired && selection.admits_all(),
+        }
+    }
+
+    /// Reads what [`passes`](Self::passes) will, in loops so short that the cache misses overlap.
+    fn warm(&self, slots: &[u32]) {
+        let (store, slots) = (self.store, slots.iter());
+        if self.selection.filter.is_some() {
+            let packed = slots.clone().map(|&slot| store.attributes(slot).bytes());
+            black_box(packed.clone().map(<[u8]>::len).sum::<usize>());
+            black_box(packed.filter_map(<[u8]>::last).fold(0, BitXor::bitxor));
+        }
+        if self.selection.written_since_ms > 0 {
+            let times = slots.map(|&slot| store.row(slot).written_at_ms);
+            black_box(times.fold(0, BitXor::bitxor));
         }
     }
 
