@@ -56,11 +56,14 @@ impl<M: Machine> Group<M> {
         command: M::Command,
         done: impl FnOnce(Result<M::Reply, Failure>) + Send + 'static,
     ) {
-        if self.member.is_serving() {
+        if !self.member.is_serving() {
+            done(Err(self.member.not_leader()));
+        } else if self.member.lacks_room() {
+            // Behind an entry that cannot commit, it would wait until its outcome was unknown.
+            done(Err(Failure::refused(Trouble::DiskFull)));
+        } else {
             let alone = self.member.core.lease.is_alone();
             self.seat.proposals.push(command, Box::new(done), alone);
-        } else {
-            done(Err(self.member.not_leader()));
         }
     }
 

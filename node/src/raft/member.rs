@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU32, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
 use nearby_proto::shard::{Failure, Trouble};
@@ -31,6 +31,7 @@ pub struct Member {
     /// It is meant to be the group's first leader.
     first: bool,
     lapsed_ticks: AtomicU32,
+    followers_are_full: AtomicBool,
 }
 
 impl Member {
@@ -47,6 +48,7 @@ impl Member {
             raft,
             first,
             lapsed_ticks: AtomicU32::new(0),
+            followers_are_full: AtomicBool::new(false),
         })
     }
 
@@ -59,6 +61,12 @@ impl Member {
     #[inline]
     pub fn is_serving(&self) -> bool {
         self.core.lease.is_held() || self.renew_lease()
+    }
+
+    /// Whether this node or too many of the others have no room, so that no entry could commit.
+    #[inline]
+    pub fn lacks_room(&self) -> bool {
+        self.core.log.is_full() || self.followers_are_full.load(Relaxed)
     }
 
     #[cold]
@@ -101,6 +109,8 @@ impl Member {
     pub async fn tick(&self, peers: &Peers) {
         let (running, leads, impatient) = self.inspect(|metrics| {
             let leads = metrics.state == ServerState::Leader;
+            let are_full = leads && lacks_majority_with_room(metrics, peers);
+            self.followers_are_full.store(are_full, Relaxed);
             let unfounded = self.first && metrics.current_term == 0;
             let impatient = unfounded || has_dead_leader(metrics, peers);
             (metrics.running_state.clone(), leads, impatient)
@@ -130,6 +140,14 @@ impl Member {
         let core = self.core.clone();
         blocking(move || core.checkpoints.close()).await;
     }
+}
+
+fn lacks_majority_with_room(metrics: &RaftMetrics<Types>, peers: &Peers) -> bool {
+    let mut sets = metrics.membership_config.get_joint_config().iter();
+    sets.any(|voters| {
+        let full = voters.iter().filter(|voter| peers.is_full(voter.node));
+        2 * full.count() >= voters.len()
+    })
 }
 
 /// Whether the promise to the leader has run out, and its node refuses connections. A leader that

@@ -23,13 +23,17 @@ use tonic::{Status, transport::Channel};
 use super::{
     Surroundings,
     timing::SILENT_TICKS_MAX,
-    wire::{Address, Answer, FRAME_BYTES_MAX, Framing, Question, Reply, Request, gathered},
+    wire::{
+        Address, Answer, DISK_FULL, FRAME_BYTES_MAX, Framing, Question, Reply, Request, gathered,
+    },
 };
 use crate::storage::{DataDir, types::encode_into};
 
 /// A frame takes no further entries once it is this large.
 const FRAME_BYTES: usize = 256 << 10;
 const REDIAL_DELAY: Duration = Duration::from_millis(40);
+/// Refused entries are sent again more often than this.
+const FULL_FOR: Duration = Duration::from_secs(1);
 
 pub struct Peers {
     dir: DataDir,
@@ -50,6 +54,8 @@ struct State {
     session: Option<Session>,
     /// Why the last session ended, until a later one gets an answer.
     outage: Option<Outage>,
+    /// When it last refused entries for lack of room.
+    full_at: Option<Instant>,
 }
 
 struct Outage {
@@ -99,6 +105,12 @@ impl Peers {
         state.outage.as_ref().is_some_and(|outage| outage.definite)
     }
 
+    /// Whether the node has just refused entries for lack of room.
+    pub fn is_full(&self, node: NodeId) -> bool {
+        let full_at = self.get(node).state.lock().full_at;
+        full_at.is_some_and(|at| at.elapsed() < FULL_FOR)
+    }
+
     /// Counting ticks and not time, a process that was itself stopped blames nobody.
     pub fn tick(&self) {
         for peer in self.known.lock().values() {
@@ -122,7 +134,9 @@ impl Peers {
     ) -> impl Future<Output = Result<Reply, String>> + use<> {
         let (answer, answered) = oneshot::channel();
         let mut state = peer.state.lock();
-        let State { session, outage } = &mut *state;
+        let State {
+            session, outage, ..
+        } = &mut *state;
         match outage {
             Some(outage) if outage.since_attempt.elapsed() < REDIAL_DELAY => {
                 answer.send(Err(outage.reason.clone())).ok();
@@ -205,6 +219,10 @@ impl Peer {
         let mut state = self.state.lock();
         if state.outage.take().is_some() {
             tracing::info!(node = %self.node, "the peer answers again");
+        }
+        let is_full = |answer: &Answer| answer.reply.as_ref().is_err_and(|why| why == DISK_FULL);
+        if answers.iter().any(is_full) {
+            state.full_at = Some(Instant::now());
         }
         if let Some(session) = &mut state.session {
             session.silent_ticks = 0;

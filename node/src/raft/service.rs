@@ -11,7 +11,7 @@ use super::{
     host::Inner,
     member::Member,
     snapshot,
-    wire::{Answer, Framing, Heading, Question, Reply, Request, gathered},
+    wire::{Answer, DISK_FULL, Framing, Heading, Question, Reply, Request, gathered},
 };
 use crate::storage::types::{Types, encode_into};
 
@@ -93,7 +93,7 @@ fn answer(
 async fn reply(member: &Member, request: Request) -> Result<Reply, String> {
     let log = &member.core.log;
     let raft = &member.raft;
-    let full = || Err("its disk is full".to_owned());
+    let full = || Err(DISK_FULL.to_owned());
     let reply: Result<Reply, RaftError<Types>> = match request {
         Request::Ready if log.is_full() => return full(),
         _ if request.has_entries() && !log.has_room() => return full(),

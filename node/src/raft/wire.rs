@@ -21,6 +21,9 @@ use crate::storage::{
 
 const VERSION: u32 = 1;
 
+/// Why a follower refuses entries for which it has no room.
+pub const DISK_FULL: &str = "its disk is full";
+
 /// Far above any frame that is sent, since one too large would fail again at every retry.
 pub const FRAME_BYTES_MAX: usize = 1 << 30;
 
