@@ -12,6 +12,7 @@ use nearby_proto::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tonic::{
     Response, Status, Streaming,
     transport::{Channel, ClientTlsConfig, Endpoint},
@@ -42,6 +43,8 @@ pub struct Dialer {
 pub struct Remote {
     client: NodeClient<Channel>,
     cluster_id: u64,
+    /// Ends the questions that wait for the node, once its circuit breaker has opened.
+    pub(crate) cut_off: CancellationToken,
 }
 
 impl Dialer {
@@ -59,6 +62,7 @@ impl Dialer {
         Ok(Remote {
             client: client.max_decoding_message_size(MESSAGE_BYTES_MAX),
             cluster_id: cluster_id.unwrap_or(0),
+            cut_off: CancellationToken::new(),
         })
     }
 
@@ -84,11 +88,12 @@ impl Remote {
         within: Duration,
     ) -> Result<A, String> {
         let question = pack(self.cluster_id, question);
-        answer(self.client.consult(question), within).await
+        answer(self.client.consult(question), within, &self.cut_off).await
     }
 
     pub(crate) async fn greet(&mut self, hello: &Hello) -> Result<Greeting, String> {
-        answer(self.client.greet(pack(self.cluster_id, hello)), SILENCE_MAX).await
+        let hello = pack(self.cluster_id, hello);
+        answer(self.client.greet(hello), SILENCE_MAX, &self.cut_off).await
     }
 
     pub(crate) async fn operate(
@@ -97,7 +102,7 @@ impl Remote {
         within: Duration,
     ) -> Result<Result<Outcome, model::Error>, String> {
         let question = pack(self.cluster_id, &(operation, within));
-        answer(self.client.operate(question), within).await
+        answer(self.client.operate(question), within, &self.cut_off).await
     }
 
     pub(crate) async fn open_stream(
@@ -111,8 +116,10 @@ impl Remote {
 async fn answer<A: DeserializeOwned>(
     call: impl Future<Output = Result<Response<Frame>, Status>>,
     within: Duration,
+    cut_off: &CancellationToken,
 ) -> Result<A, String> {
-    unpack(&response(call, within).await?).map_err(|status| explain(&status))
+    let answered = cut_off.run_until_cancelled(response(call, within)).await;
+    unpack(&answered.ok_or("it has stopped answering")??).map_err(|status| explain(&status))
 }
 
 async fn response<T>(

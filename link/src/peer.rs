@@ -113,6 +113,7 @@ impl Peer {
     async fn converse(&self, link: &Link, session: &Arc<Session>) -> Result<Infallible, String> {
         let reaching = link.dialer.reach(&self.address, Some(link.cluster_id));
         let mut remote = reaching.await?;
+        let _cut_off = remote.cut_off.clone().drop_guard();
         let first = self.greet(link, &mut remote).await?;
         let requests = session.clone().frames(link.cluster_id);
         let answers = remote.open_stream(requests).await?;

@@ -84,6 +84,10 @@ impl Local for Scripted {
 
 impl Cluster for Scripted {
     fn status(&self, _: Instant) -> Pending<'_, Status> {
+        if let Some(held) = &mut *self.hanging.lock() {
+            held.push(Call::pending().0);
+            return Box::pin(std::future::pending());
+        }
         Box::pin(async { Ok(Status::default()) })
     }
 
@@ -167,6 +171,11 @@ const SHORT: Duration = Duration::from_millis(100);
 async fn hang(node: &Scripted, send: impl FnOnce() -> Call) -> Call {
     *node.hanging.lock() = Some(Vec::new());
     let call = send();
+    until_hanging(node).await;
+    call
+}
+
+async fn until_hanging(node: &Scripted) {
     until(|| {
         node.hanging
             .lock()
@@ -174,7 +183,6 @@ async fn hang(node: &Scripted, send: impl FnOnce() -> Call) -> Call {
             .is_some_and(|held| !held.is_empty())
     })
     .await;
-    call
 }
 
 #[tokio::test]
@@ -213,6 +221,18 @@ async fn a_hanging_node_fails_requests_at_their_deadline() {
     let (link, [first, _second]) = start().await;
     let call = hang(&first, || change(&link, 5 * SHORT)).await;
     assert_eq!(call.await.unwrap_err(), Failure::unknown(Trouble::TimedOut));
+}
+
+#[tokio::test]
+async fn an_operator_is_passed_on_when_its_node_is_cut_off() {
+    let (link, [first, _second]) = start().await;
+    *first.hanging.lock() = Some(Vec::new());
+    let cut_off = async {
+        until_hanging(&first).await;
+        first.stop.cancel();
+    };
+    let (status, ()) = tokio::join!(link.status(Instant::now() + LONG), cut_off);
+    status.unwrap();
 }
 
 #[tokio::test]
