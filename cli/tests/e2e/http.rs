@@ -115,6 +115,23 @@ fn a_request_whose_answer_would_fill_the_memory_is_refused() {
         assert_eq!(ask(2).status, 200);
         assert_eq!(ask(2000).json()["error"]["field"], field);
     }
+    let small = peer.http(
+        &format!("PUT {CABS}/objects/b"),
+        &[],
+        r#"{"lat": 3, "lon": 4}"#,
+    );
+    assert_eq!(small.status, 200);
+    let repeated = json!({"ids": (["b", "nobody", "b"].repeat(100))}).to_string();
+    let found = peer
+        .http(&format!("POST {CABS}/lookup"), &[], &repeated)
+        .json();
+    let exist = found["results"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(Value::is_object);
+    assert_eq!(Vec::from_iter(exist), [true, false, true].repeat(100));
+
     let line = format!("GET /v1/collections/{}/count", "c".repeat(5000));
     assert_eq!(
         peer.http(&line, &[], "").json()["error"]["field"],

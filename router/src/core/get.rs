@@ -6,6 +6,7 @@
 
 use std::time::Instant;
 
+use foldhash::HashMap;
 use nearby_geo::{Earth, Point};
 use nearby_proto::{
     map::ShardId,
@@ -20,6 +21,9 @@ use super::{
     scatter::{ByShard, Setback, unexpected_reply},
     write::refused,
 };
+
+/// A longer batch asks for each object once, or repeating a large one could fill a node's memory.
+const REPEATS_MAX: usize = 256;
 
 /// One batch of keys on its way.
 struct Lookup<'a> {
@@ -40,6 +44,12 @@ impl Core {
         consistency: Consistency,
         deadline: Instant,
     ) -> Vec<Result<Option<Object>, Error>> {
+        if keys.len() > REPEATS_MAX
+            && let Some((distinct, places)) = without_repeats(keys)
+        {
+            let found = Box::pin(self.get(&distinct, consistency, deadline)).await;
+            return places.into_iter().map(|at| found[at].clone()).collect();
+        }
         let homes = self.shards.map().homes();
         let mut lookup = Lookup {
             core: self,
@@ -203,6 +213,19 @@ impl Lookup<'_> {
             self.results[index] = Err(error.clone());
         }
     }
+}
+
+/// The distinct keys and each key's place among them, if any key is repeated.
+fn without_repeats(keys: &[Key]) -> Option<(Vec<Key>, Vec<usize>)> {
+    let (mut distinct, mut place_of) = (Vec::new(), HashMap::default());
+    place_of.reserve(keys.len());
+    let places = Vec::from_iter(keys.iter().map(|key| {
+        *place_of.entry(key).or_insert_with(|| {
+            distinct.push(key.clone());
+            distinct.len() - 1
+        })
+    }));
+    (distinct.len() < keys.len()).then_some((distinct, places))
 }
 
 fn owner(verdict: Result<Verdict, Error>) -> Result<Option<ShardId>, Error> {
