@@ -1,6 +1,6 @@
 //! Bugs that a debug build switches on, to prove that the harness would notice them.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Result, bail};
 
@@ -11,6 +11,10 @@ use crate::{
 
 /// Each try takes a few seconds, and most plants are caught by the first.
 const TRIES: u64 = 16;
+/// A planted bug may wreck its cluster for good, and slowness does not count as catching it.
+const PATIENCE: Duration = Duration::from_secs(8);
+/// How often each try deals its fault.
+const HANDS: usize = 2;
 
 pub struct Plant {
     /// As `NEARBY_PLANT` takes it.
@@ -59,6 +63,8 @@ impl Plant {
             plan.setup.shards = 3;
             // With no checkpoint in the way, an unsynced log loses writes and not whole replicas.
             plan.setup.segment_bytes = Some(4 << 20);
+            plan.setup.patience = PATIENCE;
+            plan.hands = HANDS;
             plan.rate = 600;
             let report = plan.run()?;
             if let Some((_, reason)) = report.skipped.into_iter().next() {

@@ -17,7 +17,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use crate::{
     audit::audit,
     check::{Breach, Violation},
-    cluster::{Cluster, Process, Setup, caller, volume},
+    cluster::{Cluster, PATIENCE, Process, Setup, caller, volume},
     deck::Deck,
     faults::{FAULTS, Fault, Need, Scene},
     report::{Event, Report},
@@ -61,6 +61,7 @@ impl Plan {
                 grid: grid.parse().expect("a valid grid"),
                 segment_bytes: Some(SEGMENT_BYTES),
                 plant: None,
+                patience: PATIENCE,
             },
             faults: FAULTS.iter().collect(),
             mixed: true,
@@ -129,6 +130,7 @@ impl Plan {
             seed: self.seed,
             rate: self.rate,
             rough: !faults.is_empty(),
+            patience: self.setup.patience,
             ..Load::new(cluster.sdk_config())
         })?;
         report.began = jiff::Timestamp::now();

@@ -36,7 +36,7 @@ const PORTS: Range<u16> = 27000..28000;
 const PORTS_PER_PROCESS: u16 = 3;
 const PORTS_PER_CLUSTER: u16 = 1 + PORTS_PER_PROCESS * (NODES_MAX + ROUTERS) as u16;
 /// Long enough for a busy machine. Targets for speed belong to benchmarks.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a cluster is made of.
@@ -50,6 +50,8 @@ pub struct Setup {
     pub segment_bytes: Option<u64>,
     /// A bug to switch on.
     pub plant: Option<&'static str>,
+    /// How long it may take to recover.
+    pub patience: Duration,
 }
 
 pub struct Cluster {
@@ -185,14 +187,15 @@ impl Cluster {
         goal: &str,
         mut attempt: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T, Violation> {
-        let deadline = Instant::now() + PATIENCE;
+        let patience = self.setup.patience;
+        let deadline = Instant::now() + patience;
         loop {
             self.processes().try_for_each(Process::check_alive)?;
             match attempt().await.map_err(anyhow::Error::downcast) {
                 Ok(value) => return Ok(value),
                 Err(Ok(violation)) => return Err(violation),
                 Err(Err(obstacle)) if Instant::now() > deadline => {
-                    let summary = format!("waited {PATIENCE:?} in vain for {goal}");
+                    let summary = format!("waited {patience:?} in vain for {goal}");
                     let obstacle = format!("{obstacle:#}");
                     return Err(Violation::new(Breach::NoRecovery, summary).with([obstacle]));
                 }

@@ -3,6 +3,7 @@
 //! A workload writes only to collections of its own, named `chaos-<random>-…`, so it can run
 //! against any cluster.
 
+mod lookout;
 mod resp;
 mod script;
 mod sdk;
@@ -17,16 +18,15 @@ use parking_lot::Mutex;
 use tokio::{task::JoinSet, time::MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use self::{resp::Resp, script::Script, sdk::Sdk};
+use self::{lookout::Lookout, resp::Resp, script::Script, sdk::Sdk};
 use crate::{
     check::{self, Breach, Violation},
+    cluster::PATIENCE,
     history::{Collection, Op, Record, Request, Via},
 };
 
 const CLIENTS: usize = 12;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// How long the last reads may keep failing.
-const FINAL_READS_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// Where a workload goes, and how hard.
 #[derive(Clone)]
@@ -39,6 +39,8 @@ pub struct Load {
     pub rate: u32,
     /// Holds half of the clients to one router, and lets half give up early.
     pub rough: bool,
+    /// How long the last reads may keep failing.
+    pub patience: Duration,
 }
 
 /// Clients at work. Dropping it stops them.
@@ -57,6 +59,7 @@ pub struct Outcome {
 }
 
 struct Shared {
+    patience: Duration,
     began: Instant,
     script: Mutex<Script>,
     history: Mutex<Vec<Record>>,
@@ -65,8 +68,7 @@ struct Shared {
 /// One client's way in.
 enum Door {
     Sdk(Via, Sdk),
-    /// It only glances, and so goes on reading from a leader that is cut off and commits nothing.
-    Lookout(Via, Sdk),
+    Lookout(Via, Sdk, Lookout),
     Resp(usize, Resp),
 }
 
@@ -83,6 +85,7 @@ impl Load {
             seed: 1,
             rate: 300,
             rough: false,
+            patience: PATIENCE,
         }
     }
 }
@@ -96,6 +99,7 @@ impl Workload {
         let names = Names(rand::random());
         let mut workload = Self {
             shared: Arc::new(Shared {
+                patience: load.patience,
                 began: Instant::now(),
                 script: Mutex::new(Script::new(load.seed)),
                 history: Mutex::default(),
@@ -111,11 +115,16 @@ impl Workload {
                 let mut pace = tokio::time::interval(period);
                 pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 while stop.run_until_cancelled(pace.tick()).await.is_some() {
-                    let request = match door {
-                        Door::Lookout(..) => shared.script.lock().glance(),
+                    let request = match &mut door {
+                        Door::Lookout(.., lookout) => {
+                            Request::Search(lookout.next(&shared.script.lock()))
+                        }
                         _ => shared.script.lock().next(matches!(door, Door::Resp(..))),
                     };
                     let record = shared.send(&mut door, request).await;
+                    if let (Door::Lookout(.., lookout), Some(_)) = (&mut door, record.error()) {
+                        lookout.failed(&mut shared.script.lock());
+                    }
                     shared.script.lock().ended(&record.op);
                     shared.history.lock().push(record);
                 }
@@ -183,7 +192,7 @@ impl Shared {
     async fn send(&self, door: &mut Door, request: Request) -> Record {
         let began = self.began.elapsed();
         let (via, op): (Via, Op) = match door {
-            Door::Sdk(via, sdk) | Door::Lookout(via, sdk) => (*via, sdk.send(request).await),
+            Door::Sdk(via, sdk) | Door::Lookout(via, sdk, _) => (*via, sdk.send(request).await),
             Door::Resp(router, resp) => (Via::Resp(*router), resp.send(request).await),
         };
         Record {
@@ -202,7 +211,7 @@ impl Shared {
         history: &mut Vec<Record>,
     ) -> Result<(), Violation> {
         for read in reads {
-            let deadline = Instant::now() + FINAL_READS_TIME_MAX;
+            let deadline = Instant::now() + self.patience;
             let mut record = self.send(door, read).await;
             while record.error().is_some() {
                 if Instant::now() > deadline {
@@ -238,6 +247,7 @@ fn doors(load: &Load, names: Names) -> Result<Vec<Door>, Error> {
             lookouts.push(Door::Lookout(
                 via,
                 Sdk::new(client.clone(), names).impatient(),
+                Lookout::default(),
             ));
             ways.push((via, client));
         }

@@ -73,15 +73,20 @@ impl Script {
     }
 
     /// A search so small that one shard answers it, around where a busy object was last sent.
-    pub fn glance(&mut self) -> Request {
+    pub fn glance(&mut self) -> Search {
         let collection = self.collection(Kind::Steady);
         let key = collection.key(self.rng.random_range(0..BUSY_OBJECTS));
         let centre = self.last_sent.get(&key).copied();
-        Request::Search(Search::new(Circle {
+        Search::new(Circle {
             collection,
             centre: centre.unwrap_or_else(|| self.world.centre()),
             radius_m: 2000.0,
-        }))
+        })
+    }
+
+    /// A search that lists every busy object.
+    pub fn survey(&self) -> Search {
+        Search::new(self.all(self.collection(Kind::Steady)))
     }
 
     /// Takes note of an answer, so that a write can be replayed as a phone's queue would.
