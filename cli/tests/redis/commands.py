@@ -74,7 +74,7 @@ class Commands(Random):
             corners = [self.point(place) for _ in range(self.randint(3, 7))]
             # Keeps the edges off the members at the limits: on an edge, Valkey may go either way.
             numbers = [repr(float(word) * 0.9999999) for pair in corners for word in pair]
-            return ["BYPOLYGON", str(len(corners)), *numbers]
+            return ["BYPOLYGON", str(len(corners)), *numbers] * self.choice([1, 1, 1, 2])
         centre = self.choice([["FROMMEMBER", self.member()], ["FROMLONLAT", *self.point()]])
         area = self.choice([["BYRADIUS", *self.lengths(1)], ["BYBOX", *self.lengths(2)]])
         return self.choice([centre + area, area + centre])

@@ -121,7 +121,7 @@ impl GeoSearch {
                 (b"bybox", _, None | Some(Shape::Box { .. })) if left >= 3 => {
                     shape = Some(rectangle(&mut arguments)?);
                 }
-                (b"bypolygon", None, None) => {
+                (b"bypolygon", None, None) | (b"bypolygon", _, Some(Shape::Polygon(_))) => {
                     let vertices = vertices(&mut arguments)?;
                     centre = Some(Centre::Point(geometry::centroid(&vertices)));
                     let area = Area::even_odd_polygon(vertices).map_err(Refusal::err)?;
