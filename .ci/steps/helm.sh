@@ -8,6 +8,7 @@ if [[ ! -x $tools/usr/bin/promtool ]]; then
   # Unpacked and not installed, which would start a Prometheus server.
   (cd "$tools" && apt-get -qq update && apt-get -qq -o APT::Sandbox::User=root download prometheus && dpkg -x prometheus_*.deb .)
 fi
+[[ ${1-} != --install ]] || exit 0
 PATH=$tools/bin:$tools/usr/bin:$PATH
 export KUBECONFIG=/dev/null
 
