@@ -44,6 +44,8 @@ pub trait Hosted: Send + Sync {
     fn load(self: Arc<Self>, shelf: &Shelf, from: &Checkpoint) -> Result<Swap, StorageError>;
     fn set_raft(&self, raft: Option<Raft>);
     fn abandon(&self, trouble: &Trouble);
+    /// Lets the other groups go on, while this one waits for a long read.
+    fn leave_convoy(&self);
 }
 
 /// A replica without its consensus: what openraft's storage and network act on.
@@ -239,7 +241,13 @@ impl RaftStateMachine<Types> for Applier {
             }
             stretch_bytes += entry_bytes(&entry);
             let id = *last.insert(entry.log_id);
-            let mut progress = core.progress.write().await;
+            let mut progress = match core.progress.try_write() {
+                Ok(progress) => progress,
+                Err(_) => {
+                    core.machine.leave_convoy();
+                    core.progress.write().await
+                }
+            };
             // The machine may be half changed, so this happens before anyone can save it.
             core.apply(&mut progress, entry).inspect_err(|error| {
                 core.end(Some(format!("entry {} was not applied: {error}", id.index)));

@@ -13,7 +13,9 @@ use tokio::sync::watch;
 use super::{
     ChangeError, GroupId, Machine, Raft, ReplicaId, Report, Saving, Slice, Surroundings,
     applier::{Hosted, Swap},
-    blocking, commands, load,
+    blocking, commands,
+    convoy::Convoy,
+    load,
     member::Member,
     proposals::Proposals,
 };
@@ -56,6 +58,7 @@ impl<M: Machine> Group<M> {
         command: M::Command,
         done: impl FnOnce(Result<M::Reply, Failure>) + Send + 'static,
     ) {
+        self.note_request();
         if !self.member.is_serving() {
             done(Err(self.member.not_leader()));
         } else if self.member.lacks_room() {
@@ -65,6 +68,12 @@ impl<M: Machine> Group<M> {
             let alone = self.member.core.lease.is_alone();
             self.seat.proposals.push(command, Box::new(done), alone);
         }
+    }
+
+    /// Keeps the heartbeats frequent, so that the lease has time to spare.
+    #[inline]
+    pub fn note_request(&self) {
+        self.member.note_request();
     }
 
     /// Whether a read may be served from [`machine`](Self::machine) now, without asking anyone.
@@ -168,11 +177,12 @@ impl<M: Machine> Seat<M> {
         group: GroupId,
         machine: M,
         log: Arc<Log>,
+        convoy: Convoy,
         surroundings: Arc<dyn Surroundings>,
     ) -> Arc<Self> {
         Arc::new(Seat {
             machine: RwLock::new(machine),
-            proposals: Proposals::new(group, log, surroundings.clone()),
+            proposals: Proposals::new(group, log, convoy, surroundings.clone()),
             surroundings,
         })
     }
@@ -219,6 +229,10 @@ impl<M: Machine> Hosted for Seat<M> {
 
     fn set_raft(&self, raft: Option<Raft>) {
         self.proposals.set_raft(raft);
+    }
+
+    fn leave_convoy(&self) {
+        self.proposals.leave_convoy();
     }
 
     fn abandon(&self, trouble: &Trouble) {

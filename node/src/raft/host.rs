@@ -12,6 +12,7 @@ use super::{
     Group, GroupId, Machine, ReplicaId, Surroundings,
     applier::{Core, Hosted},
     blocking,
+    convoy::Convoy,
     group::Seat,
     member::Member,
     peer::Peers,
@@ -40,6 +41,7 @@ pub(super) struct Inner {
     pub peers: Arc<Peers>,
     pub stop: CancellationToken,
     surroundings: Arc<dyn Surroundings>,
+    convoy: Convoy,
     members: RwLock<HashMap<GroupId, Arc<Member>>>,
     tasks: TaskTracker,
 }
@@ -62,6 +64,7 @@ impl Host {
             Ok(log)
         });
         let stop = CancellationToken::new();
+        let (convoy, convoying) = Convoy::new();
         let inner = Arc::new(Inner {
             log: log.await?,
             segment_bytes: segment_bytes as u64,
@@ -69,10 +72,12 @@ impl Host {
             dir,
             stop,
             surroundings,
+            convoy,
             members: RwLock::default(),
             tasks: TaskTracker::new(),
         });
         inner.tasks.spawn(upkeep::run(inner.clone()));
+        (inner.tasks).spawn(inner.stop.clone().run_until_cancelled_owned(convoying));
         Ok(Host(inner))
     }
 
@@ -107,6 +112,7 @@ impl Host {
             group,
             blank,
             self.0.log.clone(),
+            self.0.convoy.clone(),
             self.0.surroundings.clone(),
         );
         let member = self.start_member(group, incarnation, seat.clone(), founders);
@@ -154,7 +160,7 @@ impl Host {
         if self.0.stop.is_cancelled() {
             self.halt(group).await;
         }
-        member.tick(peers).await;
+        member.tick(0, peers).await;
         Ok(member)
     }
 

@@ -20,7 +20,7 @@ use super::{
     log_store::LogStore,
     network::Network,
     peer::Peers,
-    timing::{self, LAPSED_TICKS_MAX, LOYALTY, READ_WAIT_MAX},
+    timing::{self, BUSY_TICKS, IDLE_HEARTBEAT_TICKS, LAPSED_TICKS_MAX, LOYALTY, READ_WAIT_MAX},
 };
 use crate::storage::types::Types;
 
@@ -31,6 +31,7 @@ pub struct Member {
     /// It is meant to be the group's first leader.
     first: bool,
     lapsed_ticks: AtomicU32,
+    ticks_since_request: AtomicU32,
     followers_are_full: AtomicBool,
 }
 
@@ -48,6 +49,7 @@ impl Member {
             raft,
             first,
             lapsed_ticks: AtomicU32::new(0),
+            ticks_since_request: AtomicU32::new(0),
             followers_are_full: AtomicBool::new(false),
         })
     }
@@ -61,6 +63,13 @@ impl Member {
     #[inline]
     pub fn is_serving(&self) -> bool {
         self.core.lease.is_held() || self.renew_lease()
+    }
+
+    #[inline]
+    pub fn note_request(&self) {
+        if self.ticks_since_request.load(Relaxed) != 0 {
+            self.ticks_since_request.store(0, Relaxed);
+        }
     }
 
     /// Whether this node or too many of the others have no room, so that no entry could commit.
@@ -106,7 +115,7 @@ impl Member {
     }
 
     /// Sends heartbeats, or campaigns early where waiting would gain nothing.
-    pub async fn tick(&self, peers: &Peers) {
+    pub async fn tick(&self, number: u64, peers: &Peers) {
         let (running, leads, impatient) = self.inspect(|metrics| {
             let leads = metrics.state == ServerState::Leader;
             let are_full = leads && lacks_majority_with_room(metrics, peers);
@@ -115,12 +124,15 @@ impl Member {
             let impatient = unfounded || has_dead_leader(metrics, peers);
             (metrics.running_state.clone(), leads, impatient)
         });
-        if self.renew_lease() {
+        let has_lease = self.renew_lease();
+        if has_lease {
             self.lapsed_ticks.store(0, Relaxed);
         } else if self.lapsed_ticks.fetch_add(1, Relaxed) >= LAPSED_TICKS_MAX {
             self.core.machine.abandon(&Trouble::NotLeader(None));
         }
+        let is_idle = self.ticks_since_request.fetch_add(1, Relaxed) >= BUSY_TICKS && has_lease;
         let outcome = match running {
+            Ok(()) if is_idle && !number.is_multiple_of(IDLE_HEARTBEAT_TICKS) => Ok(()),
             Ok(()) if leads => self.raft.trigger().heartbeat().await,
             Ok(()) if impatient => self.raft.trigger().elect(true).await,
             running => running,

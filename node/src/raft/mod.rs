@@ -7,6 +7,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `proposals` | gathers commands into entries, and answers them |
+//! | `convoy`, `pace` | share the cost of replication among groups, and among entries |
 //! | `lease` | says when a leader may read without asking |
 //! | `applier`, `checkpoints`, `log_store` | openraft's storage, over [`crate::storage`] |
 //! | `network`, `peer`, `service`, `snapshot`, `wire` | openraft's network, over gRPC |
@@ -16,6 +17,7 @@
 mod applier;
 mod changes;
 mod checkpoints;
+mod convoy;
 mod group;
 mod host;
 mod lease;
@@ -24,6 +26,7 @@ mod member;
 mod metrics;
 mod network;
 mod offline;
+mod pace;
 mod peer;
 mod proposals;
 mod report;

@@ -1,9 +1,7 @@
 //! Gathers commands into entries, and keeps each with its caller until it is applied.
 //!
-//! Commands wait for the log's next round (see [`crate::storage::round`]), and with followers also
-//! for the entry before them to be applied, since a replicated entry costs as much as dozens of
-//! writes. Only a full entry goes ahead at once. Whoever makes an entry due submits it, so no task
-//! sits in between.
+//! Commands wait for the next [convoy](super::convoy) or, where there are no followers, for the
+//! log's next [round](crate::storage::round). Only a full entry goes ahead at once.
 
 use std::{collections::VecDeque, mem, sync::Arc};
 
@@ -13,7 +11,11 @@ use openraft::{errors::ClientWriteError, raft::ClientWriteResult};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{GroupId, Machine, Raft, Surroundings, metrics::METRICS};
+use super::{
+    GroupId, Machine, Raft, Surroundings,
+    convoy::{Berth, Convoy, Passenger},
+    metrics::METRICS,
+};
 use crate::storage::{
     log::Log,
     round::Boarder,
@@ -53,6 +55,7 @@ pub struct Proposals<M: Machine> {
     group: GroupId,
     queue: Mutex<Queue<M>>,
     log: Arc<Log>,
+    convoy: Convoy,
     surroundings: Arc<dyn Surroundings>,
 }
 
@@ -64,8 +67,11 @@ struct Queue<M: Machine> {
     under_way: VecDeque<(u64, Callers<M>)>,
     /// Whether an entry has been claimed and its callers have yet to be answered.
     applying: bool,
-    /// Whether the log has promised to call [`Boarder::board`].
+    /// Whether the log or the convoy has promised to call back.
     booked: bool,
+    /// Whether a convoy is leaving, and has room for an entry.
+    departing: bool,
+    berth: Option<Berth>,
     /// Whether the leader was the only voter when the last command came.
     alone: bool,
     next_ticket: u64,
@@ -77,7 +83,12 @@ struct Draft<M: Machine> {
 }
 
 impl<M: Machine> Proposals<M> {
-    pub fn new(group: GroupId, log: Arc<Log>, surroundings: Arc<dyn Surroundings>) -> Arc<Self> {
+    pub fn new(
+        group: GroupId,
+        log: Arc<Log>,
+        convoy: Convoy,
+        surroundings: Arc<dyn Surroundings>,
+    ) -> Arc<Self> {
         let queue = Queue {
             raft: None,
             waiting: VecDeque::new(),
@@ -85,6 +96,8 @@ impl<M: Machine> Proposals<M> {
             under_way: VecDeque::new(),
             applying: false,
             booked: false,
+            departing: false,
+            berth: None,
             alone: false,
             next_ticket: rand::random(),
         };
@@ -92,6 +105,7 @@ impl<M: Machine> Proposals<M> {
             group,
             queue: Mutex::new(queue),
             log,
+            convoy,
             surroundings,
         })
     }
@@ -103,9 +117,13 @@ impl<M: Machine> Proposals<M> {
     pub fn push(self: &Arc<Self>, command: M::Command, done: Done<M>, alone: bool) {
         let mut queue = self.queue.lock();
         queue.alone = alone;
-        if queue.waiting_bytes >= WAITING_BYTES_MAX {
+        let trouble = match queue.raft {
+            None => Some(Trouble::NotLeader(None)),
+            Some(_) => (queue.waiting_bytes >= WAITING_BYTES_MAX).then_some(Trouble::Overloaded),
+        };
+        if let Some(trouble) = trouble {
             drop(queue);
-            return done(Err(Failure::refused(Trouble::Overloaded)));
+            return done(Err(Failure::refused(trouble)));
         }
         if queue.waiting.back().is_none_or(Draft::is_full) {
             queue.waiting.push_back(Draft {
@@ -134,7 +152,13 @@ impl<M: Machine> Proposals<M> {
     pub fn resume(self: &Arc<Self>) {
         let mut queue = self.queue.lock();
         queue.applying = false;
+        // It is given up only once the next is booked.
+        let _berth = queue.berth.take();
         self.submit_due(queue);
+    }
+
+    pub fn leave_convoy(&self) {
+        self.queue.lock().berth = None;
     }
 
     /// Answers everyone at once, since this replica can no longer bring their commands to an end.
@@ -142,7 +166,7 @@ impl<M: Machine> Proposals<M> {
         let mut queue = self.queue.lock();
         let under_way = mem::take(&mut queue.under_way);
         let waiting = mem::take(&mut queue.waiting);
-        queue.waiting_bytes = 0;
+        (queue.waiting_bytes, queue.berth) = (0, None);
         drop(queue);
         for (_, callers) in under_way {
             fail::<M>(callers, &Failure::unknown(trouble.clone()));
@@ -168,6 +192,10 @@ impl<M: Machine> Proposals<M> {
                 Err(trouble) => refused.push((draft.callers, trouble)),
             }
         }
+        let stayed_behind = mem::take(&mut queue.departing);
+        if stayed_behind || (queue.under_way.is_empty() && !queue.applying) {
+            queue.berth = None;
+        }
         drop(queue);
         for (callers, trouble) in refused {
             fail::<M>(callers, &Failure::refused(trouble));
@@ -185,8 +213,10 @@ impl<M: Machine> Proposals<M> {
         if under_way >= allowed {
             return None;
         }
-        if !is_full {
-            queue.booked = queue.booked || !self.log.try_board(self.group, || self.clone());
+        if mem::take(&mut queue.departing) {
+            self.log.expect(self.group);
+        } else if !is_full {
+            queue.booked = queue.booked || self.book(queue.alone);
             if queue.booked {
                 return None;
             }
@@ -194,6 +224,15 @@ impl<M: Machine> Proposals<M> {
         let draft = queue.waiting.pop_front()?;
         queue.waiting_bytes -= draft.encoded.len();
         Some(draft)
+    }
+
+    /// Asks to be called when the next entry is due. False if it is due now.
+    fn book(self: &Arc<Self>, alone: bool) -> bool {
+        if alone {
+            return !self.log.try_board(self.group, || self.clone());
+        }
+        self.convoy.book(self.clone());
+        true
     }
 
     fn submit(self: &Arc<Self>, raft: Option<&Raft>, batch: Batch) -> Result<(), Trouble> {
@@ -236,6 +275,14 @@ impl<M: Machine> Boarder for Proposals<M> {
     fn board(self: Arc<Self>) {
         let mut queue = self.queue.lock();
         queue.booked = false;
+        self.submit_due(queue);
+    }
+}
+
+impl<M: Machine> Passenger for Proposals<M> {
+    fn depart(self: Arc<Self>, berth: Berth) {
+        let mut queue = self.queue.lock();
+        (queue.booked, queue.departing, queue.berth) = (false, true, Some(berth));
         self.submit_due(queue);
     }
 }

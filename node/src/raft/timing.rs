@@ -7,6 +7,12 @@ use openraft::{Config, SnapshotPolicy};
 /// Leaders that have sent nothing lately send a heartbeat this often, all at once.
 pub const TICK: Duration = Duration::from_millis(100);
 
+/// A leader is idle after this many ticks without a request.
+pub const BUSY_TICKS: u32 = 10;
+
+/// An idle leader sends a heartbeat once in this many ticks, which still keeps its lease.
+pub const IDLE_HEARTBEAT_TICKS: u64 = 3;
+
 /// For this long after hearing from its leader, and after starting, a follower votes for no other.
 pub const LOYALTY: Duration = Duration::from_millis(600);
 
@@ -23,6 +29,14 @@ pub const LAPSED_TICKS_MAX: u32 = 3;
 
 /// A connection that owes replies and sends none for this many ticks is replaced.
 pub const SILENT_TICKS_MAX: u32 = 20;
+
+/// A follower that no commit waits for is sent entries this often. It is also the longest that
+/// writes wait for that follower when the quicker one stalls.
+pub const BEAT: Duration = Duration::from_millis(10);
+
+/// The longest that one group's entry holds back the next entries of the others. It is several
+/// times a round on a saturated node: a wait that often runs out puts the groups out of step.
+pub const CONVOY_WAIT_MAX: Duration = Duration::from_millis(50);
 
 /// The longest wait for a majority to confirm a read.
 pub const READ_WAIT_MAX: Duration = Duration::from_secs(1);

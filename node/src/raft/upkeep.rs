@@ -43,19 +43,19 @@ async fn keep_time(host: &Inner, shortening_due: &Notify) {
     let mut timer = tokio::time::interval(TICK);
     timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let log_failure = host.log.failure();
-    for tick in (0..TICKS_PER_TIDY).cycle() {
+    for tick in 0..=u64::MAX {
         timer.tick().await;
         let members = host.members();
         let failure = log_failure.borrow().clone();
         for member in members.iter().filter(|member| !member.core.has_ended()) {
             match &failure {
                 Some(reason) => member.core.end(Some(reason.clone())),
-                None => member.tick(&host.peers).await,
+                None => member.tick(tick, &host.peers).await,
             }
         }
         host.peers.tick();
         shortening_due.notify_one();
-        if tick == 0 {
+        if tick.is_multiple_of(TICKS_PER_TIDY) {
             host.log.tidy();
             metrics::observe(members.iter().map(|member| Report::of(member)));
         }

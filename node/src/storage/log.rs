@@ -135,7 +135,7 @@ impl Log {
         boarded
     }
 
-    /// Notes that entries from a leader are on their way to the log.
+    /// Notes that a group's entries are on their way to the log.
     pub fn expect(&self, group: GroupId) {
         self.state.lock().round.awaited.push(group);
     }
@@ -253,6 +253,10 @@ impl Log {
 
     pub fn hard_state(&self, group: GroupId) -> Option<HardState> {
         Some(self.state.lock().groups.get(&group)?.state.clone())
+    }
+
+    pub fn committed(&self, group: GroupId) -> Option<LogId> {
+        self.state.lock().groups.get(&group)?.state.committed
     }
 
     /// Each group with the incarnation of its replica.

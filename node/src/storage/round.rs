@@ -3,7 +3,8 @@
 //! Left alone, the first entry to arrive starts a sync that the others miss by microseconds, and
 //! each group then waits for two. So a group makes its next entry when a sync ends, from all the
 //! commands that came meanwhile, and the writer waits for the entries that it knows to be on their
-//! way through Raft. Nobody waits for a command that has not arrived.
+//! way through Raft. Nobody waits for a command that has not arrived. Groups with followers make
+//! their entries by [convoy](crate::raft) instead, and are only awaited here.
 
 use std::sync::Arc;
 

@@ -45,7 +45,10 @@ async fn a_leader_that_is_cut_off_gives_up_before_another_takes_over() {
     let old = cluster.leader().await;
     append(cluster.group(old), 0..3).await;
     cluster.net.isolate(cluster.node(old).id);
+    let last_index = || cluster.group(old).report().last_index;
+    let before = last_index();
     let stranded = propose(cluster.group(old), 99, 0);
+    eventually("it is logged", || (last_index() > before).then_some(())).await;
     let queued = propose(cluster.group(old), 98, 0);
     let new = eventually("another replica leads", || {
         let serving = cluster.serving();

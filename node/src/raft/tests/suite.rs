@@ -11,6 +11,7 @@ use crate::{
     raft::{
         ReplicaId,
         applier::{Applier, Core},
+        convoy::Convoy,
         group::Seat,
         log_store::LogStore,
     },
@@ -46,7 +47,7 @@ impl StoreBuilder<Types, LogStore, Applier, Guard> for Stores {
         Shelf::sweep(&dir, &[]).unwrap();
         log.create(GROUP, 0, None).unwrap();
         let place = Arc::new(Place(Arc::default(), NodeId(0)));
-        let seat = Seat::new(GROUP, List::default(), log.clone(), place);
+        let seat = Seat::new(GROUP, List::default(), log.clone(), Convoy::new().0, place);
         let core = Core::new(
             GROUP,
             0.into(),
