@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use nearby_proto::{
     map::ShardId,
     shard::{Answer, Command, Failure, Mail, Reply, Shards, Trouble},
@@ -18,7 +18,10 @@ use tokio::{
     time::{self, MissedTickBehavior},
 };
 
-use super::{Entry, Pending, Shard};
+use super::{
+    Entry, Pending, Shard,
+    route::{Parcel, Route},
+};
 use crate::raft::Group;
 
 /// How often a quiet leader looks at the time, and logs what its peers have taken.
@@ -52,16 +55,9 @@ struct Leader<'a> {
     under_way: FuturesUnordered<BoxFuture<'static, Ended>>,
 }
 
-#[derive(Default)]
-struct Route {
-    /// The last message that the peer is known to have.
-    taken: u64,
-    is_busy: bool,
-}
-
 enum Ended {
-    /// The first message of the mail, and the last that the peer has, if it answered.
-    Delivery(ShardId, u64, Option<u64>),
+    /// With the last message that the peer has, if it took the mail.
+    Delivery(ShardId, Parcel, Option<u64>),
     Reap,
 }
 
@@ -121,7 +117,12 @@ impl Leader<'_> {
             tokio::select! {
                 changed = applied.changed() => if changed.is_err() { return },
                 1.. = arriving.recv_many(&mut self.waiters, usize::MAX) => {}
-                Some(ended) = self.under_way.next() => self.note(ended),
+                Some(ended) = self.under_way.next() => {
+                    self.note(ended);
+                    while let Some(Some(ended)) = self.under_way.next().now_or_never() {
+                        self.note(ended);
+                    }
+                }
                 _ = ticks.tick() => self.tick(),
             }
         }
@@ -133,11 +134,10 @@ impl Leader<'_> {
         let mut mails = Vec::new();
         for peer in shard.addressees() {
             let route = self.routes.entry(peer).or_default();
-            if !route.is_busy
-                && let Some(mail) = shard.mail(peer, route.taken)
+            if let Some(sent) = route.open_after()
+                && let Some((mail, last)) = shard.mail(peer, sent)
             {
-                route.is_busy = true;
-                mails.push((peer, mail));
+                mails.push((peer, route.send(&mail, last), mail));
             }
         }
         let mut replies = Vec::new();
@@ -149,8 +149,8 @@ impl Leader<'_> {
         let reap_at_ms = shard.reap_at_ms();
         drop(shard);
 
-        for (peer, mail) in mails {
-            self.deliver(peer, mail);
+        for (peer, parcel, mail) in mails {
+            self.deliver(peer, parcel, mail);
         }
         for (answer, reply) in replies {
             let _gone = answer.send(Ok(reply));
@@ -160,7 +160,7 @@ impl Leader<'_> {
         }
     }
 
-    fn deliver(&mut self, peer: ShardId, mail: Mail) {
+    fn deliver(&mut self, peer: ShardId, parcel: Parcel, mail: Mail) {
         let (first, request) = (mail.first, Command::Deliver(mail).into());
         let call = (self.peers).call(peer, request, Instant::now() + MAIL_TIMEOUT);
         self.under_way.push(Box::pin(async move {
@@ -171,7 +171,7 @@ impl Leader<'_> {
             if taken.is_none() {
                 time::sleep(BACKOFF).await;
             }
-            Ended::Delivery(peer, first, taken)
+            Ended::Delivery(peer, parcel, taken)
         }));
     }
 
@@ -188,16 +188,12 @@ impl Leader<'_> {
     }
 
     fn note(&mut self, ended: Ended) {
-        let Ended::Delivery(peer, first, taken) = ended else {
+        let Ended::Delivery(peer, parcel, taken) = ended else {
             self.is_reaping = false;
             return;
         };
         let route = self.routes.entry(peer).or_default();
-        route.is_busy = false;
-        if let Some(taken) = taken {
-            route.taken = taken;
-            self.unconfirmed += taken + 1 - first;
-        }
+        self.unconfirmed += route.end(parcel, taken);
         if self.unconfirmed >= CONFIRM_EVERY {
             self.confirm();
         }
@@ -216,7 +212,10 @@ impl Leader<'_> {
     fn confirm(&mut self) {
         self.unconfirmed = 0;
         let shard = self.group.machine();
-        let taken = self.routes.iter().map(|(peer, route)| (*peer, route.taken));
+        let taken = self
+            .routes
+            .iter()
+            .map(|(peer, route)| (*peer, route.taken()));
         let news: Vec<_> = taken
             .filter(|&(peer, n)| n > shard.post.confirmed(peer))
             .collect();

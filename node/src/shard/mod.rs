@@ -30,6 +30,7 @@ mod post;
 mod read;
 mod receipts;
 mod replica;
+mod route;
 mod rules;
 mod select;
 pub mod split;
@@ -140,9 +141,9 @@ impl Shard {
         self.post.addressees()
     }
 
-    /// The next messages for a peer that is known to have taken those up to `taken`.
-    pub fn mail(&self, peer: ShardId, taken: u64) -> Option<Mail> {
-        self.post.mail(peer, taken)
+    /// The messages for a peer that follow number `sent`, and the number of the last.
+    pub fn mail(&self, peer: ShardId, sent: u64) -> Option<(Mail, u64)> {
+        self.post.mail(peer, sent)
     }
 
     fn is_live(&self, collection: &Id, object: &Object, now_ms: u64) -> bool {

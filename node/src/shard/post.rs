@@ -98,22 +98,27 @@ impl Post {
         waiting.map(|(peer, _)| *peer)
     }
 
-    /// The first messages that the peer lacks, if it has taken those up to `taken`.
-    pub fn mail(&self, peer: ShardId, taken: u64) -> Option<Mail> {
+    /// The first messages after number `sent` that the peer may lack, and the number of the last.
+    pub fn mail(&self, peer: ShardId, sent: u64) -> Option<(Mail, u64)> {
         let channel = self.channels.get(&peer)?;
-        let first = taken.max(channel.counts.confirmed) + 1;
-        let mut messages = Vec::new();
-        for (_, message) in channel.after(first - 1).take(MAIL_MESSAGES_MAX) {
+        let first = sent.max(channel.counts.confirmed) + 1;
+        let (mut messages, mut last) = (Vec::new(), None);
+        for (number, message) in channel.after(first - 1).take(MAIL_MESSAGES_MAX) {
             postcard::to_extend(message, &mut messages).expect("a message has an encoding");
+            last = Some(number);
             if messages.len() >= MAIL_BYTES_MAX {
                 break;
             }
         }
-        (!messages.is_empty()).then(|| Mail {
-            from: self.own,
-            first,
-            messages: messages.into(),
-        })
+        let (last, from, messages) = (last?, self.own, messages.into());
+        Some((
+            Mail {
+                from,
+                first,
+                messages,
+            },
+            last,
+        ))
     }
 
     /// Lets go of the messages that the peer has taken.

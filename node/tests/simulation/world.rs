@@ -164,7 +164,7 @@ impl World {
             let mut askers =
                 (wire.flights.iter().map(|f| &f.asker)).chain(self.answers.iter().map(|a| &a.0));
             if !askers.any(is_same)
-                && let Some(mail) = shard.mail(to, self.taken[from.index()][to.index()])
+                && let Some((mail, _)) = shard.mail(to, self.taken[from.index()][to.index()])
             {
                 wire.flights.push(Flight {
                     to,
