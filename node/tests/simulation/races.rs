@@ -8,7 +8,7 @@ use nearby_geo::Point;
 use nearby_proto::{
     map::{CellMap, ShardId},
     model::*,
-    shard::{Command, Read, Request, Shards},
+    shard::{Command, Read, Request, Shards, Station},
 };
 
 use crate::world::{Flight, Slot, World, maps, never};
@@ -402,4 +402,39 @@ fn a_collection_expires_whole_unless_it_has_been_empty_since() {
     scene.outcome(Write::delete("fleet", "cab")).unwrap();
     scene.outcome(put(spot)).unwrap();
     assert_eq!(scene.last_position(), Some(spot));
+}
+
+#[test]
+fn a_load_goes_straight_home_and_may_still_move_known_objects() {
+    let mut scene = Scene::new();
+    let is_fast_path = |request: &Request| {
+        let Request::Change(command) = request else {
+            return false;
+        };
+        matches!(&**command, Command::Write(batch) if batch.station == Station::Owner)
+    };
+    let to = scene.spot(scene.new, 0);
+    // The outcomes, and whether they needed the fast path.
+    let mut load = |numbers: std::ops::Range<u32>, more: &[Write]| {
+        let writes = numbers.map(|n| Write::put("fleet", n.to_string(), to));
+        let mut writes = Vec::from_iter(writes);
+        writes.splice(1..1, more.iter().cloned());
+        let router = scene.world.routers[0].clone();
+        let results = (scene.world).spawn(async move { router.write(writes, None, never()).await });
+        scene.world.run_only(|_, request| !is_fast_path(request));
+        let was_held = results.borrow().is_none();
+        scene.world.run();
+        let outcomes = results.take().unwrap().into_iter();
+        (
+            Vec::from_iter(outcomes.map(|w| w.unwrap().outcome)),
+            was_held,
+        )
+    };
+    assert_eq!(load(0..20, &[]), (vec![Outcome::Created; 20], true));
+    let mut mixed = vec![Outcome::Created; 20];
+    mixed.insert(1, Outcome::Updated);
+    assert_eq!(load(20..40, &[put(to)]), (mixed, false));
+    assert_eq!(load(0..20, &[]), (vec![Outcome::Updated; 20], true));
+    assert_eq!(scene.last_position(), Some(to));
+    assert_eq!(scene.world.settle(), 41);
 }

@@ -76,6 +76,22 @@ impl Core {
         lookup.results
     }
 
+    /// Whether their homes say that the objects are absent. They may be there a moment later.
+    pub(super) async fn are_absent(&self, keys: [&Key; 3], deadline: Instant) -> bool {
+        let homes = self.shards.map().homes();
+        let locate = |key: &Key| {
+            let request = Request::Read(Consistency::Lease, Read::Locate(vec![key.clone()]));
+            (self.shards).call(homes.home(homes.fingerprint(key)), request, deadline)
+        };
+        for call in keys.map(locate) {
+            match call.await {
+                Ok(Reply::Located(located)) if matches!(located[..], [Located::Absent]) => {}
+                _ => return false,
+            }
+        }
+        true
+    }
+
     /// The positions of objects that must exist.
     pub(super) async fn positions(
         &self,

@@ -15,7 +15,7 @@ mod search;
 mod tally;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 pub use gate::{InvalidTokens, Policy, Router, SlowLog, SlowRequest, Tokens};
 use nearby_proto::{model::Sender, shard::Shards};
@@ -24,6 +24,8 @@ struct Core {
     shards: Arc<dyn Shards>,
     /// Numbers the batches whose callers do not retry them.
     sender: Sender,
+    /// Whether the last long batch mostly created objects.
+    is_loading: AtomicBool,
 }
 
 impl Core {
@@ -31,6 +33,7 @@ impl Core {
         Self {
             shards,
             sender: Sender::default(),
+            is_loading: AtomicBool::new(false),
         }
     }
 }

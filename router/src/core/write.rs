@@ -1,14 +1,15 @@
 //! Chooses each write's route, and turns verdicts into answers.
 //!
-//! A route depends on the batch alone, never on the map, so that a retry takes the same one.
+//! A retry must take the same route. So for a batch that its caller numbers, the route depends on
+//! the batch alone, and never on the map or on what the shards hold.
 
-use std::{collections::hash_map::Entry, time::Instant};
+use std::{collections::hash_map::Entry, sync::atomic::Ordering::Relaxed, time::Instant};
 
 use foldhash::{HashMap, HashMapExt};
 use nearby_geo::Point;
 use nearby_proto::{
     model::{
-        Attempt, Change, Condition, Error, ErrorKind, Ticket, Write, Written,
+        Attempt, Change, Condition, Error, ErrorKind, Outcome, Ticket, Write, Written,
         limits::{
             ATTRIBUTES_BYTES_MAX, BATCH_WRITES_MAX, REQUEST_IDS_PER_SHARD_MAX, WRITE_TIMEOUT_MAX,
         },
@@ -24,6 +25,8 @@ use super::{
 
 /// The most bytes of writes that go into one log entry of a batch that the router numbers.
 const BATCH_BYTES_MAX: usize = 2 << 20;
+/// From this many writes on, a batch shows whether a load is under way.
+const LONG_BATCH: usize = 16;
 /// How far a caller's idea of cluster time may run ahead of this router's.
 const CLOCK_SLACK_MS: u64 = 5000;
 
@@ -36,21 +39,19 @@ impl Core {
     ) -> Vec<Result<Written, Error>> {
         if let Some(attempt) = attempt {
             return match self.check(attempt, writes.len()) {
-                Ok(()) => self.write_batch(writes, attempt, deadline).await,
+                Ok(()) => self.write_batch(writes, attempt, false, deadline).await,
                 Err(error) => vec![Err(error); writes.len()],
             };
         }
         if batch_len(&writes) == writes.len() {
-            let ticket = self.ticket(deadline);
-            return self.write_batch(writes, ticket.attempt, deadline).await;
+            return self.write_own_batch(writes, deadline).await;
         }
         let mut results = Vec::with_capacity(writes.len());
         let mut rest = writes.drain(..);
         while rest.len() > 0 {
             let len = batch_len(rest.as_slice());
-            let ticket = self.ticket(deadline);
             let batch = rest.by_ref().take(len).collect();
-            results.extend(self.write_batch(batch, ticket.attempt, deadline).await);
+            results.extend(self.write_own_batch(batch, deadline).await);
         }
         results
     }
@@ -76,10 +77,41 @@ impl Core {
         Ok(())
     }
 
+    /// New objects would only bounce off their owners, so during a load they go straight home.
+    async fn write_own_batch(
+        &self,
+        writes: Vec<Write>,
+        deadline: Instant,
+    ) -> Vec<Result<Written, Error>> {
+        let is_long = writes.len() >= LONG_BATCH && self.shards.map().homes().shards > 1;
+        let are_new = is_long
+            && self.is_loading.load(Relaxed)
+            && Box::pin(self.seem_new(&writes, deadline)).await;
+        let ticket = self.ticket(deadline);
+        let results = self
+            .write_batch(writes, ticket.attempt, are_new, deadline)
+            .await;
+        if is_long {
+            let written = results.iter().flatten();
+            let created = written.filter(|w| w.outcome == Outcome::Created).count();
+            self.is_loading.store(2 * created > results.len(), Relaxed);
+        }
+        results
+    }
+
+    /// Goes by a sample. A silent home leaves most of the time for the other homes' writes.
+    async fn seem_new(&self, writes: &[Write], deadline: Instant) -> bool {
+        let sample = [0, writes.len() / 2, writes.len() - 1].map(|at| &writes[at].key);
+        let now = Instant::now();
+        let patience = deadline.saturating_duration_since(now) / 8;
+        self.are_absent(sample, now + patience).await
+    }
+
     async fn write_batch(
         &self,
         writes: Vec<Write>,
         attempt: Attempt,
+        are_new: bool,
         deadline: Instant,
     ) -> Vec<Result<Written, Error>> {
         let now_ms = self.shards.now_ms();
@@ -87,7 +119,7 @@ impl Core {
         let errands = writes.into_iter().zip(routes).map(|(write, route)| {
             route.map(|route| Errand {
                 task: Task::Write(write),
-                route,
+                route: if are_new { Route::Home } else { route },
             })
         });
         let verdicts = self.dispatch(errands, attempt, deadline).await;
