@@ -40,6 +40,8 @@ const GREETING_PAUSE: Duration = Duration::from_millis(250);
 const GREETING_PAUSE_PER_NODE: Duration = Duration::from_millis(5);
 /// How often deadlines are checked. No request needs a timer of its own.
 const SWEEP_PAUSE: Duration = Duration::from_millis(40);
+/// The further pause while there is no request, which a request ends.
+const IDLE_SWEEP_PAUSE: Duration = Duration::from_millis(500);
 /// Every so many retries a request waits for a greeting, so that wrong hints cannot spin it.
 const RETRIES_AT_ONCE: u32 = 4;
 
@@ -75,6 +77,9 @@ pub struct Link {
     /// Held while `peers` is replaced.
     enrolling: Mutex<()>,
     hurry: Notify,
+    /// Since the last sweep.
+    was_called: AtomicBool,
+    first_call: Notify,
     this: Weak<Link>,
 }
 
@@ -101,6 +106,8 @@ impl Link {
             roster_version: AtomicU64::new(0),
             enrolling: Mutex::new(()),
             hurry: Notify::new(),
+            was_called: AtomicBool::new(false),
+            first_call: Notify::new(),
             this: this.clone(),
         });
         tokio::spawn(link.clone().keep_sweeping());
@@ -222,6 +229,10 @@ impl Link {
     }
 
     fn dispatch(&self, flight: Flight) {
+        if !self.was_called.load(Relaxed) {
+            self.was_called.store(true, Relaxed);
+            self.first_call.notify_one();
+        }
         let peers = self.peers.load();
         let route = &self.routes[flight.shard.index()];
         let peer = if flight.request.is_stale_read() {
@@ -290,27 +301,35 @@ impl Link {
     }
 
     async fn keep_sweeping(self: Arc<Self>) {
-        while self
-            .stop
-            .run_until_cancelled(sleep(SWEEP_PAUSE))
-            .await
-            .is_some()
-        {
-            self.sweep(Instant::now());
-        }
+        let sweeping = async {
+            loop {
+                sleep(SWEEP_PAUSE).await;
+                let was_called = self.was_called.swap(false, Relaxed);
+                if !self.sweep(Instant::now()) && !was_called {
+                    timeout(IDLE_SWEEP_PAUSE, self.first_call.notified())
+                        .await
+                        .ok();
+                }
+            }
+        };
+        self.stop.run_until_cancelled(sweeping).await;
         // Any time past every deadline and all patience will do.
         self.sweep(Instant::now() + Duration::from_secs(3600));
     }
 
     /// Fails what is late, and takes back what waits at a node that another has replaced as leader.
-    fn sweep(&self, now: Instant) {
-        let peers = self.peers.load_full();
+    /// Returns whether it met any request.
+    fn sweep(&self, now: Instant) -> bool {
+        let (peers, mut met_any) = (self.peers.load_full(), false);
         for peer in peers.values() {
             let deposed = |flight: &Flight| {
                 let leader = self.routes[flight.shard.index()].leader.get();
                 !flight.request.is_stale_read() && leader.is_some_and(|leader| leader != peer.id)
             };
-            for flight in peer.recall(|flight| flight.deadline <= now || deposed(flight)) {
+            for flight in peer.recall(|flight| {
+                met_any = true;
+                flight.deadline <= now || deposed(flight)
+            }) {
                 if flight.deadline <= now {
                     flight.fail(Trouble::TimedOut);
                 } else {
@@ -323,6 +342,7 @@ impl Link {
         let down = peers.values().filter(|peer| !peer.is_up());
         METRICS.nodes_unreachable.set(down.count() as i64);
         METRICS.shards_leaderless.set(self.leaderless() as i64);
+        met_any || self.routes.iter().any(Route::has_parked)
     }
 }
 

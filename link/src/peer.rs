@@ -78,7 +78,7 @@ impl Peer {
         Ok(())
     }
 
-    pub fn recall(&self, unwanted: impl Fn(&Flight) -> bool) -> Vec<Flight> {
+    pub fn recall(&self, unwanted: impl FnMut(&Flight) -> bool) -> Vec<Flight> {
         let connection = self.connection.load();
         let recalled = connection.as_ref().map(|up| up.session.recall(unwanted));
         recalled.unwrap_or_default()

@@ -104,7 +104,7 @@ impl Session {
     }
 
     /// Takes requests back. Their answers, if any come, are dropped.
-    pub fn recall(&self, unwanted: impl Fn(&Flight) -> bool) -> Vec<Flight> {
+    pub fn recall(&self, mut unwanted: impl FnMut(&Flight) -> bool) -> Vec<Flight> {
         let mut traffic = self.0.lock();
         let sent = traffic.sent.extract_if(|_, flight| unwanted(flight));
         let mut recalled: Vec<_> = sent.map(|(_, flight)| flight.doubted(true)).collect();
