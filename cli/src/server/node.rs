@@ -53,7 +53,7 @@ pub struct Args {
     dead_after: Duration,
 
     /// The cells of a shard with fewer objects are never split for its size
-    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    #[arg(long, value_name = "N", default_value_t = 175_000)]
     split_min_objects: u64,
 
     /// Split cells only when `nearby cluster split` says so
