@@ -142,9 +142,7 @@ impl Shard {
         if station == Station::Home {
             let open = jobs.iter().map(|job| (job.index, None));
             self.receipts.add(attempt, epoch, station, open);
-            for key in jobs.iter().map(|job| job.task.key()) {
-                self.home.warm(&key.collection, self.homes.fingerprint(key));
-            }
+            jobs.iter().for_each(|job| self.warm_home(job.task.key()));
             for job in jobs {
                 self.take_on(Stub::new(attempt, job.index), epoch, job);
                 self.take_own_messages();

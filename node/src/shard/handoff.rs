@@ -60,6 +60,11 @@ impl Shard {
         }
     }
 
+    #[inline]
+    pub(super) fn warm_home(&self, key: &Key) {
+        self.home.warm(&key.collection, self.homes.fingerprint(key));
+    }
+
     pub(super) fn line(&self, key: &Key) -> Line {
         (self.homes.fingerprint(key), key.collection.clone())
     }

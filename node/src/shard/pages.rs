@@ -20,6 +20,8 @@ const PAGE_BYTES: usize = 32 << 10;
 const RECORD_BYTES: usize = 16 << 10;
 /// Writes wait while this many objects are saved, for about half a millisecond.
 pub const SLICE_OBJECTS: usize = 4096;
+/// Likewise for this many chunks of a directory.
+const SLICE_CHUNKS: usize = 256;
 
 /// New kinds go at the end: a record's position here is its tag on disk.
 #[derive(Serialize, Deserialize)]
@@ -56,7 +58,7 @@ pub fn size_bytes(object: &Object) -> usize {
 }
 
 impl Shard {
-    /// The objects of large collections are left for later.
+    /// The objects and directories of large collections are left for later.
     pub(super) fn save_pages(&self) -> Saving<Self> {
         let (mut pages, mut later) = (Pages::default(), Vec::new());
         for (name, store) in self.stores.iter() {
@@ -69,8 +71,11 @@ impl Shard {
             }
         }
         for (name, directory) in &self.home.directories {
-            for chunk in directory.chunks() {
-                pages.add(Record::DirectoryChunk(name.clone(), Cow::Borrowed(chunk)));
+            if directory.len() <= SLICE_OBJECTS {
+                pages.add_chunks(name, directory.chunks());
+            } else {
+                let runs = directory.chunks().chunks(SLICE_CHUNKS);
+                later.extend(runs.map(|chunks| chunks_slice(name.clone(), chunks.to_vec())));
             }
         }
         for errand in self.home.lines().flat_map(|(_, queue)| queue) {
@@ -161,7 +166,22 @@ fn next_slice(name: Id, past: Past) -> Slice<Shard> {
     })
 }
 
+/// The chunks are copied at once and encoded later, so that writes go on in between.
+fn chunks_slice(name: Id, chunks: Vec<Vec<directory::Entry>>) -> Slice<Shard> {
+    Box::new(move |_| {
+        let mut pages = Pages::default();
+        pages.add_chunks(&name, &chunks);
+        pages.finish()
+    })
+}
+
 impl Pages {
+    fn add_chunks(&mut self, name: &Id, chunks: &[Vec<directory::Entry>]) {
+        for chunk in chunks {
+            self.add(Record::DirectoryChunk(name.clone(), Cow::Borrowed(chunk)));
+        }
+    }
+
     fn add_objects(&mut self, name: &Id, objects: &[Object]) {
         let (mut first, mut bytes) = (0, 0);
         for (at, object) in objects.iter().enumerate() {

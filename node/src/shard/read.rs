@@ -51,7 +51,10 @@ impl Shard {
                 to,
             } => (self.watches.left(collection, *from, *to)).map_or(Reply::Forgotten, Reply::Ids),
             Read::Locate(keys) | Read::Get(keys) if !effort.allows(keys.len()) => return None,
-            Read::Locate(keys) => Reply::Located(keys.iter().map(|k| self.locate(k)).collect()),
+            Read::Locate(keys) => {
+                keys.iter().for_each(|key| self.warm_home(key));
+                Reply::Located(keys.iter().map(|key| self.locate(key)).collect())
+            }
             Read::Get(keys) => Reply::Objects(self.get(keys, now_ms)),
             Read::Directory {
                 collection,

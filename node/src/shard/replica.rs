@@ -80,6 +80,9 @@ impl Replica {
     #[inline]
     fn read(&self, consistency: Consistency, read: Read, deadline: Instant) -> Call {
         let group = &self.group;
+        if consistency != Consistency::Stale {
+            group.note_request();
+        }
         let is_readable = group.is_readable(consistency);
         if is_readable
             && let Some(reply) = group.machine().read(&read, group.now_ms(), Effort::Brief)

@@ -165,14 +165,15 @@ impl Store {
         self.index.insert(slot, object.point);
         self.write_extras(slot, &object);
         self.id_heap_bytes += object.id.heap_bytes();
-        let (seed, rows) = (self.seed, &self.rows);
-        let rehash = |&slot: &u32| hash(seed, &rows[slot as usize].id);
-        self.slots
-            .insert_unique(hash(seed, &object.id), slot, rehash);
         self.rows.push(Row {
             id: object.id,
             written_at_ms: object.written_at_ms,
         });
+        if self.slots.len() == self.slots.capacity() {
+            self.rebuild_slots(self.rows.len() * 3 / 2);
+        } else {
+            self.enter(slot);
+        }
     }
 
     /// The slot must hold the same id.
@@ -202,9 +203,7 @@ impl Store {
 
         shrink_if_sparse(&mut self.rows);
         if self.slots.len() < self.slots.capacity() / 8 {
-            let (seed, rows) = (self.seed, &self.rows);
-            self.slots
-                .shrink_to_fit(|&slot| hash(seed, &rows[slot as usize].id));
+            self.rebuild_slots(self.rows.len());
         }
     }
 
@@ -229,6 +228,18 @@ impl Store {
         if self.extras.is_some() || Extras::are_needed_by(object) {
             self.extras.get_or_insert_default().write(slot, object);
         }
+    }
+
+    /// Reads the rows in order. The table would resize itself with a cache miss for each.
+    fn rebuild_slots(&mut self, capacity: usize) {
+        self.slots = HashTable::with_capacity(capacity);
+        (0..self.len()).for_each(|slot| self.enter(slot));
+    }
+
+    #[inline]
+    fn enter(&mut self, slot: u32) {
+        let hash = |&slot: &u32| hash(self.seed, &self.rows[slot as usize].id);
+        self.slots.insert_unique(hash(&slot), slot, hash);
     }
 
     fn entry(&mut self, slot: u32) -> hashbrown::hash_table::OccupiedEntry<'_, u32> {

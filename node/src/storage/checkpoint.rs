@@ -291,7 +291,8 @@ impl Shelf {
     }
 }
 
-/// Copies the file `name` from one directory to another, and returns its checksum.
+/// Copies the file `name` from one directory to another, and returns its checksum. Between
+/// blocks it lets other threads have the core.
 fn copy(from: &Path, to: &Path, name: &Path) -> Result<u64, StorageError> {
     let (from, to) = (from.join(name), to.join(name));
     let mut source = File::open(&from).at(&from)?;
@@ -306,5 +307,6 @@ fn copy(from: &Path, to: &Path, name: &Path) -> Result<u64, StorageError> {
         }
         checksum.update(&buffer[..read]);
         target.write_all(&buffer[..read]).at(&to)?;
+        std::thread::yield_now();
     }
 }
