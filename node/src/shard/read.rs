@@ -50,12 +50,16 @@ impl Shard {
                 from,
                 to,
             } => (self.watches.left(collection, *from, *to)).map_or(Reply::Forgotten, Reply::Ids),
-            Read::Locate(keys) | Read::Get(keys) if !effort.allows(keys.len()) => return None,
-            Read::Locate(keys) => {
-                keys.iter().for_each(|key| self.warm_home(key));
-                Reply::Located(keys.iter().map(|key| self.locate(key)).collect())
+            Read::Locate(keys) | Read::Get(keys) | Read::Peek(keys)
+                if !effort.allows(keys.len()) =>
+            {
+                return None;
             }
-            Read::Get(keys) => Reply::Objects(self.get(keys, now_ms)),
+            Read::Locate(keys) => Reply::Located(self.locate(keys)),
+            Read::Get(keys) => Reply::Objects(self.get(keys, now_ms, |_| true)),
+            Read::Peek(keys) => {
+                Reply::Objects(self.get(keys, now_ms, |name| !self.is_held_up(name)))
+            }
             Read::Directory {
                 collection,
                 from,
@@ -171,19 +175,26 @@ impl Shard {
         }))
     }
 
-    fn locate(&self, key: &Key) -> Located {
-        let guess = (self.home).guess(&key.collection, self.homes.fingerprint(key));
-        guess.map_or(Located::Absent, Located::Try)
+    fn locate(&self, keys: &[Key]) -> Vec<Located> {
+        let lines = keys
+            .iter()
+            .map(|key| (&key.collection, self.homes.fingerprint(key)));
+        let warmed: SmallVec<_, 8> = lines
+            .inspect(|line| self.home.warm(line.0, line.1))
+            .collect();
+        let guesses = warmed.iter().map(|line| self.home.guess(line.0, line.1));
+        (guesses.map(|guess| guess.map_or(Located::Absent, Located::Try))).collect()
     }
 
-    fn get(&self, keys: &[Key], now_ms: u64) -> Vec<Option<Object>> {
+    fn get(&self, keys: &[Key], now_ms: u64, is_open: impl Fn(&Id) -> bool) -> Vec<Option<Object>> {
         let mut objects = Vec::with_capacity(keys.len());
         for run in keys.chunk_by(|a, b| a.collection == b.collection) {
-            let Some(store) = self.stores.get(&run[0].collection) else {
+            let name = &run[0].collection;
+            let Some(store) = self.stores.get(name).filter(|_| is_open(name)) else {
                 objects.extend(run.iter().map(|_| None));
                 continue;
             };
-            let hidden = self.has_expired(&run[0].collection, now_ms);
+            let hidden = self.has_expired(name, now_ms);
             for keys in run.chunks(Store::LOOKAHEAD) {
                 let slots = store.find_each(keys.iter().map(|key| &key.id));
                 let found = slots[..keys.len()].iter();

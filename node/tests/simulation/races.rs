@@ -110,8 +110,13 @@ impl Scene {
         (self.world).spawn(async move { router.tally(tally, never()).await.unwrap().total() })
     }
 
+    /// Through the router that made the object, and so remembers its owner.
     fn get(&mut self) -> Slot<Option<Point>> {
-        let router = self.world.routers[0].clone();
+        self.get_through(0)
+    }
+
+    fn get_through(&mut self, router: usize) -> Slot<Option<Point>> {
+        let router = self.world.routers[router].clone();
         self.world.spawn(async move {
             let found = router.get(vec![Key::new("fleet", "cab")], Consistency::Lease, never());
             found.await.remove(0).unwrap().map(|object| object.point)
@@ -210,9 +215,26 @@ fn a_search_that_meets_both_owners_lists_it_once_and_fills_its_limit() {
 #[test]
 fn a_get_follows_an_object_that_left_the_owner_which_the_home_named() {
     let mut scene = Scene::new();
-    let got = scene.get();
+    let got = scene.get_through(1);
     scene.read_around_move(scene.home);
     assert_eq!(got.take(), Some(Some(scene.spot(scene.new, 0))));
+}
+
+#[test]
+fn a_get_asks_the_home_only_if_the_remembered_owner_has_lost_the_object() {
+    let mut scene = Scene::new();
+    let home = scene.home;
+    for (owner, number) in [(scene.old, 1), (scene.new, 0)] {
+        scene.send(put(scene.spot(owner, number)), None, 1);
+        scene.world.run();
+        for is_remembered in [owner == scene.old, true] {
+            let got = scene.get();
+            scene.world.run_only(|to, _| to != home);
+            assert_eq!(got.borrow().is_some(), is_remembered);
+            scene.world.run();
+            assert_eq!(got.take(), Some(Some(scene.spot(owner, number))));
+        }
+    }
 }
 
 #[test]

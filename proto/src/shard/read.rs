@@ -12,6 +12,7 @@ use crate::{
     model::{Attempt, Attributes, Bin, Hit, Id, Key, MemoKey, Object, Order, Select, ValueRef},
 };
 
+/// New kinds go at the end: a question's position here is its tag on the wire.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Read {
     /// The shard's best hits. `peers` are the other shards that the search asks.
@@ -71,6 +72,9 @@ pub enum Read {
     /// Looks through some objects for those that the shard's map puts elsewhere.
     Misplaced(Option<Spot>),
     Load,
+    /// A get that no home has directed. It finds nothing in a collection that is frozen, since the
+    /// home may have cleared it already.
+    Peek(Vec<Key>),
 }
 
 /// A query with its origin and times resolved.

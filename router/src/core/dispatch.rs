@@ -9,7 +9,7 @@ use std::{mem, sync::Arc, time::Instant};
 use nearby_geo::Point;
 use nearby_proto::{
     map::{CellMap, ShardId},
-    model::{Attempt, Consistency, Error},
+    model::{Attempt, Consistency, Error, Key, Outcome},
     shard::{Batch, Command, Failure, Job, Read, Reply, Request, Station, Task, Trouble, Verdict},
 };
 use smallvec::SmallVec;
@@ -127,6 +127,8 @@ impl Dispatch<'_> {
             };
             match call.await {
                 Ok(Reply::Verdicts(verdicts)) => {
+                    let news = jobs.iter().zip(&verdicts).filter_map(new_owner);
+                    self.core.owners.note(news);
                     for (job, verdict) in jobs.iter().zip(verdicts) {
                         if self.take(job.index, verdict) {
                             self.waiting.push(job.clone());
@@ -244,5 +246,19 @@ impl Dispatch<'_> {
             failure.maybe_applied |= self.turned_back;
             *state = State::Ended(Err(failure.write_error(shard)));
         }
+    }
+}
+
+/// The object that a job has placed or deleted, and its owner since.
+fn new_owner<'a>((job, verdict): (&'a Job, &Verdict)) -> Option<(&'a Key, Option<ShardId>)> {
+    let Verdict::Written(written) = verdict else {
+        return None;
+    };
+    match written.outcome {
+        Outcome::Created | Outcome::Updated => {
+            job.task.point().map(|_| (job.task.key(), Some(job.to)))
+        }
+        Outcome::Deleted => Some((job.task.key(), None)),
+        Outcome::Exists | Outcome::Missing | Outcome::Outdated => None,
     }
 }

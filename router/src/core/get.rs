@@ -1,4 +1,5 @@
-//! Finds objects by id: asks the home for the owner, then the owner for the object.
+//! Finds objects by id: asks the home for the owner, then the owner for the object. An object
+//! whose [owner is remembered](super::owners) is looked for there first.
 //!
 //! Only the home may declare an object absent. If the owner that it named has nothing, a handoff
 //! came between the two questions; the home is then asked through its log, in turn with the
@@ -9,9 +10,9 @@ use std::time::Instant;
 use foldhash::HashMap;
 use nearby_geo::{Earth, Point};
 use nearby_proto::{
-    map::ShardId,
+    map::{Homes, ShardId},
     model::{Consistency, Error, ErrorKind, Id, Key, Object},
-    shard::{Located, Read, Reply, Request, Task, Verdict},
+    shard::{Call, Located, Read, Reply, Request, Task, Trouble, Verdict},
 };
 use smallvec::SmallVec;
 
@@ -25,9 +26,13 @@ use super::{
 /// A longer batch asks for each object once, or repeating a large one could fill a node's memory.
 const REPEATS_MAX: usize = 256;
 
+/// Questions on their way, each with its shard and the indexes of its keys.
+type Calls = SmallVec<(ShardId, Vec<usize>, Call), 1>;
+
 /// One batch of keys on its way.
 struct Lookup<'a> {
     core: &'a Core,
+    homes: Homes,
     keys: &'a [Key],
     consistency: Consistency,
     deadline: Instant,
@@ -50,46 +55,21 @@ impl Core {
             let found = Box::pin(self.get(&distinct, consistency, deadline)).await;
             return places.into_iter().map(|at| found[at].clone()).collect();
         }
-        let homes = self.shards.map().homes();
-        let mut lookup = Lookup {
-            core: self,
-            keys,
-            consistency,
-            deadline,
-            results: vec![Ok(None); keys.len()],
-            expected: keys.len().div_ceil(homes.shards.into()),
-        };
-        let mut by_home = ByShard::new();
-        for (index, key) in keys.iter().enumerate() {
-            by_home.push(homes.home(homes.fingerprint(key)), index, lookup.expected);
-        }
-        if homes.shards == 1 {
+        let mut lookup = Lookup::new(self, keys, consistency, deadline);
+        if lookup.homes.shards == 1 {
             // The one shard is both home and owner.
-            lookup.fetch(by_home).await;
-            return lookup.results;
-        }
-        let by_owner = lookup.locate(by_home).await;
-        let missed = lookup.fetch(by_owner).await;
-        if !missed.is_empty() {
-            Box::pin(lookup.chase(missed)).await;
+            lookup.fetch(lookup.by_home(0..keys.len())).await;
+        } else {
+            Box::pin(lookup.find()).await;
         }
         lookup.results
     }
 
     /// Whether their homes say that the objects are absent. They may be there a moment later.
-    pub(super) async fn are_absent(&self, keys: [&Key; 3], deadline: Instant) -> bool {
-        let homes = self.shards.map().homes();
-        let locate = |key: &Key| {
-            let request = Request::Read(Consistency::Lease, Read::Locate(vec![key.clone()]));
-            (self.shards).call(homes.home(homes.fingerprint(key)), request, deadline)
-        };
-        for call in keys.map(locate) {
-            match call.await {
-                Ok(Reply::Located(located)) if matches!(located[..], [Located::Absent]) => {}
-                _ => return false,
-            }
-        }
-        true
+    pub(super) async fn are_absent(&self, keys: &[Key], deadline: Instant) -> bool {
+        let mut lookup = Lookup::new(self, keys, Consistency::Lease, deadline);
+        let by_owner = lookup.locate(0..keys.len()).await;
+        by_owner.into_iter().next().is_none() && lookup.results.iter().all(Result::is_ok)
     }
 
     /// The positions of objects that must exist.
@@ -122,16 +102,84 @@ impl Core {
     }
 }
 
-impl Lookup<'_> {
-    async fn locate(&mut self, by_home: ByShard<usize>) -> ByShard<usize> {
+impl<'a> Lookup<'a> {
+    fn new(core: &'a Core, keys: &'a [Key], consistency: Consistency, deadline: Instant) -> Self {
+        let homes = core.shards.map().homes();
+        Self {
+            core,
+            homes,
+            keys,
+            consistency,
+            deadline,
+            results: vec![Ok(None); keys.len()],
+            expected: keys.len().div_ceil(homes.shards.into()),
+        }
+    }
+
+    async fn find(&mut self) {
+        let (mut remembered, mut unknown) = (ByShard::new(), Vec::new());
+        for (index, owner) in self.core.owners.recall(self.keys).enumerate() {
+            match owner {
+                Some(owner) => remembered.push(owner, index, 2 * self.expected),
+                None => unknown.push(index),
+            }
+        }
+        let peeks = self.send(remembered, Read::Peek);
+        self.find_through_homes(unknown).await;
+        let mut missed = Vec::new();
+        for (shard, indexes, call) in peeks {
+            match call.await {
+                Ok(Reply::Objects(objects)) => self.take(indexes, objects, &mut missed),
+                Err(failure)
+                    if failure.trouble == Trouble::Overloaded
+                        || Instant::now() >= self.deadline =>
+                {
+                    self.forget(&indexes);
+                    self.fail(&indexes, &failure.read_error(shard));
+                }
+                _ => missed.extend(indexes),
+            }
+        }
+        self.forget(&missed);
+        self.find_through_homes(missed).await;
+    }
+
+    async fn find_through_homes(&mut self, indexes: Vec<usize>) {
+        if indexes.is_empty() {
+            return;
+        }
+        let by_owner = self.locate(indexes).await;
+        let missed = self.fetch(by_owner).await;
+        if !missed.is_empty() {
+            self.forget(&missed);
+            Box::pin(self.chase(missed)).await;
+        }
+    }
+
+    fn by_home(&self, indexes: impl IntoIterator<Item = usize>) -> ByShard<usize> {
+        let mut by_home = ByShard::new();
+        for index in indexes {
+            let home = self.homes.home(self.homes.fingerprint(&self.keys[index]));
+            by_home.push(home, index, self.expected);
+        }
+        by_home
+    }
+
+    async fn locate(&mut self, indexes: impl IntoIterator<Item = usize>) -> ByShard<usize> {
         let mut by_owner = ByShard::new();
-        for (indexes, reply) in self.ask(by_home, Read::Locate).await {
+        for (indexes, reply) in self.ask(self.by_home(indexes), Read::Locate).await {
             let Reply::Located(located) = reply else {
                 self.fail(&indexes, &unexpected_reply());
                 continue;
             };
-            for (index, located) in indexes.into_iter().zip(located) {
-                if let Located::Try(owner) = located {
+            let owners = located.iter().map(|located| match located {
+                Located::Try(owner) => Some(*owner),
+                Located::Absent => None,
+            });
+            let keys = indexes.iter().map(|&index| &self.keys[index]);
+            self.core.owners.note(keys.zip(owners.clone()));
+            for (&index, owner) in indexes.iter().zip(owners) {
+                if let Some(owner) = owner {
                     by_owner.push(owner, index, self.expected);
                 }
             }
@@ -143,19 +191,22 @@ impl Lookup<'_> {
     async fn fetch(&mut self, by_owner: ByShard<usize>) -> Vec<usize> {
         let mut missed = Vec::new();
         for (indexes, reply) in self.ask(by_owner, Read::Get).await {
-            let Reply::Objects(objects) = reply else {
-                self.fail(&indexes, &unexpected_reply());
-                continue;
-            };
-            for (index, object) in indexes.into_iter().zip(objects) {
-                match object {
-                    Some(object) if object.is_expired(0) => {}
-                    Some(object) => self.results[index] = Ok(Some(object)),
-                    None => missed.push(index),
-                }
+            match reply {
+                Reply::Objects(objects) => self.take(indexes, objects, &mut missed),
+                _ => self.fail(&indexes, &unexpected_reply()),
             }
         }
         missed
+    }
+
+    fn take(&mut self, indexes: Vec<usize>, objects: Vec<Option<Object>>, missed: &mut Vec<usize>) {
+        for (index, object) in indexes.into_iter().zip(objects) {
+            match object {
+                Some(object) if object.is_expired(0) => {}
+                Some(object) => self.results[index] = Ok(Some(object)),
+                None => missed.push(index),
+            }
+        }
     }
 
     /// Follows objects that were not where their homes said.
@@ -193,7 +244,7 @@ impl Lookup<'_> {
     /// Without a log to go through, the object is wherever a replica still shows it.
     async fn ask_everyone(&mut self, missed: Vec<usize>) {
         let mut everywhere = ByShard::new();
-        for shard in self.core.shards.map().homes().all() {
+        for shard in self.homes.all() {
             for &index in &missed {
                 everywhere.push(shard, index, missed.len());
             }
@@ -207,13 +258,7 @@ impl Lookup<'_> {
         by_shard: ByShard<usize>,
         question: fn(Vec<Key>) -> Read,
     ) -> SmallVec<(Vec<usize>, Reply), 1> {
-        let call = |(shard, indexes): (ShardId, Vec<usize>)| {
-            let keys = indexes.iter().map(|&index| self.keys[index].clone());
-            let request = Request::Read(self.consistency, question(keys.collect()));
-            let call = self.core.shards.call(shard, request, self.deadline);
-            (shard, indexes, call)
-        };
-        let calls: SmallVec<_, 1> = by_shard.into_iter().map(call).collect();
+        let calls = self.send(by_shard, question);
         let mut replies = SmallVec::with_capacity(calls.len());
         for (shard, indexes, call) in calls {
             match call.await {
@@ -222,6 +267,20 @@ impl Lookup<'_> {
             }
         }
         replies
+    }
+
+    fn send(&self, by_shard: ByShard<usize>, question: fn(Vec<Key>) -> Read) -> Calls {
+        let call = |(shard, indexes): (ShardId, Vec<usize>)| {
+            let keys = indexes.iter().map(|&index| self.keys[index].clone());
+            let request = Request::Read(self.consistency, question(keys.collect()));
+            let call = self.core.shards.call(shard, request, self.deadline);
+            (shard, indexes, call)
+        };
+        by_shard.into_iter().map(call).collect()
+    }
+
+    fn forget(&self, indexes: &[usize]) {
+        (self.core.owners).note(indexes.iter().map(|&index| (&self.keys[index], None)));
     }
 
     fn fail(&mut self, indexes: &[usize], error: &Error) {

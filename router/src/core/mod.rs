@@ -8,6 +8,7 @@ mod collections;
 mod dispatch;
 mod gate;
 mod get;
+mod owners;
 mod resolve;
 mod scan;
 mod scatter;
@@ -22,6 +23,7 @@ use nearby_proto::{model::Sender, shard::Shards};
 
 struct Core {
     shards: Arc<dyn Shards>,
+    owners: owners::Owners,
     /// Numbers the batches whose callers do not retry them.
     sender: Sender,
     /// Whether the last long batch mostly created objects.
@@ -31,6 +33,7 @@ struct Core {
 impl Core {
     fn new(shards: Arc<dyn Shards>) -> Self {
         Self {
+            owners: owners::Owners::new(shards.map().homes()),
             shards,
             sender: Sender::default(),
             is_loading: AtomicBool::new(false),

@@ -101,10 +101,10 @@ impl Core {
 
     /// Goes by a sample. A silent home leaves most of the time for the other homes' writes.
     async fn seem_new(&self, writes: &[Write], deadline: Instant) -> bool {
-        let sample = [0, writes.len() / 2, writes.len() - 1].map(|at| &writes[at].key);
+        let sample = [0, writes.len() / 2, writes.len() - 1].map(|at| writes[at].key.clone());
         let now = Instant::now();
         let patience = deadline.saturating_duration_since(now) / 8;
-        self.are_absent(sample, now + patience).await
+        self.are_absent(&sample, now + patience).await
     }
 
     async fn write_batch(
