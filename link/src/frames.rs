@@ -52,6 +52,11 @@ impl Outbox {
         }
     }
 
+    /// Whether it holds no small message.
+    pub fn is_empty(&self) -> bool {
+        self.body.is_empty()
+    }
+
     /// Whether a frame should be taken before more is added.
     pub fn is_full(&self) -> bool {
         self.body.len() >= PART_BYTES

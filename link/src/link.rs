@@ -33,9 +33,10 @@ use crate::{
     session::Flight,
 };
 
-/// The pause between greetings while requests wait for a leader, and otherwise.
+/// The pause between greetings while requests wait for a leader, as a rule, and with no requests.
 const GREETING_PAUSE_MIN: Duration = Duration::from_millis(15);
 const GREETING_PAUSE: Duration = Duration::from_millis(250);
+const IDLE_GREETING_PAUSE: Duration = Duration::from_millis(750);
 /// In a large cluster the pause grows, so that a link sends at most 200 greetings a second.
 const GREETING_PAUSE_PER_NODE: Duration = Duration::from_millis(5);
 /// How often deadlines are checked. No request needs a timer of its own.
@@ -80,6 +81,8 @@ pub struct Link {
     /// Since the last sweep.
     was_called: AtomicBool,
     first_call: Notify,
+    /// A whole idle pause has passed without a request, and every shard has a leader.
+    is_idle: AtomicBool,
     this: Weak<Link>,
 }
 
@@ -108,6 +111,7 @@ impl Link {
             hurry: Notify::new(),
             was_called: AtomicBool::new(false),
             first_call: Notify::new(),
+            is_idle: AtomicBool::new(false),
             this: this.clone(),
         });
         tokio::spawn(link.clone().keep_sweeping());
@@ -191,7 +195,11 @@ impl Link {
         let hurried = self.hurry.notified();
         if !self.routes.iter().any(Route::has_parked) {
             let spread = GREETING_PAUSE_PER_NODE * self.peers.load().len() as u32;
-            timeout(GREETING_PAUSE.max(spread), hurried).await.ok();
+            let pause = match self.is_idle.load(Relaxed) {
+                true => IDLE_GREETING_PAUSE,
+                false => GREETING_PAUSE,
+            };
+            timeout(pause.max(spread), hurried).await.ok();
         }
     }
 
@@ -305,10 +313,12 @@ impl Link {
             loop {
                 sleep(SWEEP_PAUSE).await;
                 let was_called = self.was_called.swap(false, Relaxed);
-                if !self.sweep(Instant::now()) && !was_called {
-                    timeout(IDLE_SWEEP_PAUSE, self.first_call.notified())
-                        .await
-                        .ok();
+                let is_idle = !self.sweep(Instant::now())
+                    && !was_called
+                    && (timeout(IDLE_SWEEP_PAUSE, self.first_call.notified()).await).is_err()
+                    && self.leaderless() == 0;
+                if self.is_idle.swap(is_idle, Relaxed) && !is_idle {
+                    self.hurry.notify_waiters();
                 }
             }
         };

@@ -19,7 +19,7 @@ use nearby_proto::{
         Frame,
         node_server::{Node, NodeServer},
     },
-    shard::{self, Answer, Call},
+    shard::{self, Answer, Call, Reply},
     trace::{Span, SpanId},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -32,7 +32,7 @@ use crate::{
     dial::MESSAGE_BYTES_MAX,
     frames::{Inbox, Outbox, check_cluster, pack, unpack},
     messages::{Operation, Outcome},
-    session::Envelope,
+    session::{Envelope, RECEIPT},
 };
 
 /// Kept back from an operator's deadline, so that a node's own account of a delay arrives in time.
@@ -158,7 +158,7 @@ impl<M: Local> Calls<M> {
     fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Result<Frame, Status>> {
         // First, so that a flood of reads cannot hold back the answers to writes.
         self.take_finished(context);
-        let now = Instant::now();
+        let (now, mut took_reads) = (Instant::now(), false);
         // Each request spends the task's budget, so a long backlog lets other tasks have their turn.
         while !self.outbox.is_full()
             && let Poll::Ready(turn) = coop::poll_proceed(context)
@@ -168,12 +168,16 @@ impl<M: Local> Calls<M> {
             let (number, (shard, left_ms, trace, request)) = message?;
             let deadline = now + Duration::from_millis(left_ms.into());
             let span = trace.and_then(|parent| span_under(parent, shard, &request));
+            took_reads |= !request.is_change();
             match self.member.call(shard, request, deadline) {
                 Call::Ready(Some(answer)) if span.is_none() => self.answer(number, answer),
                 call => self.running.push(Numbered(number, call, span)),
             }
         }
         self.take_finished(context);
+        if took_reads && self.outbox.is_empty() {
+            self.answer(RECEIPT, Ok(Reply::Done));
+        }
         self.outbox.poll_frame(context).map(Ok)
     }
 

@@ -2,6 +2,9 @@
 //!
 //! A request counts as sent from the moment that it is encoded. One that is taken back before
 //! then is known to have had no effect.
+//!
+//! A frame costs more than the few reads in it. A node answers a frame with reads at once, if only
+//! with a [`RECEIPT`], so until it has, further requests gather for the next.
 
 use std::{
     collections::VecDeque,
@@ -19,13 +22,18 @@ use nearby_proto::{
     shard::{Answer, Failure, Request, Trouble},
     trace::SpanId,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use crate::frames::Outbox;
 
 /// The most requests that wait for one node. More are refused as overload.
 const FLIGHTS_MAX: usize = 16_384;
+
+/// This many requests make a frame without waiting for an answer.
+const AMPLE_FLIGHTS: usize = 64;
+/// The number of an answer to no request, which a node sends when a read will take a while.
+pub const RECEIPT: u64 = 0;
 
 /// A request on the wire: its shard, the milliseconds left to answer it, its trace, and itself.
 pub type Envelope<R> = (ShardId, u32, Option<SpanId>, R);
@@ -56,6 +64,8 @@ struct Traffic {
     waiting: VecDeque<Flight>,
     sent: HashMap<u64, Flight>,
     last_number: u64,
+    /// Whether a frame with reads has been made since the last answer.
+    is_gathering: bool,
     sender: Option<Waker>,
 }
 
@@ -90,17 +100,17 @@ impl Session {
             return Err(Box::new((flight, Trouble::Overloaded)));
         }
         traffic.waiting.push_back(flight);
-        let sender = traffic.sender.take();
-        drop(traffic);
-        if let Some(sender) = sender {
-            sender.wake();
-        }
+        wake_if_due(traffic);
         Ok(())
     }
 
     /// The request that an answer is for, unless it has been taken back.
     pub fn answered(&self, number: u64) -> Option<Flight> {
-        self.0.lock().sent.remove(&number)
+        let mut traffic = self.0.lock();
+        traffic.is_gathering = false;
+        let flight = traffic.sent.remove(&number);
+        wake_if_due(traffic);
+        flight
     }
 
     /// Takes requests back. Their answers, if any come, are dropped.
@@ -142,13 +152,29 @@ impl Session {
     }
 }
 
+fn wake_if_due(mut traffic: MutexGuard<'_, Traffic>) {
+    if traffic.is_due()
+        && let Some(sender) = traffic.sender.take()
+    {
+        drop(traffic);
+        sender.wake();
+    }
+}
+
 impl Traffic {
+    fn is_due(&self) -> bool {
+        self.waiting.len() >= if self.is_gathering { AMPLE_FLIGHTS } else { 1 }
+    }
+
     /// Returns whether the stream goes on.
     fn encode_waiting(&mut self, outbox: &mut Outbox, context: &Context<'_>) -> bool {
         if self.closed {
             return false;
         }
         self.sender = Some(context.waker().clone());
+        if !self.is_due() {
+            return true;
+        }
         let now = Instant::now();
         while !outbox.is_full()
             && let Some(flight) = self.waiting.pop_front()
@@ -160,7 +186,9 @@ impl Traffic {
             let left_ms = u32::try_from(left.as_millis() + 1).unwrap_or(u32::MAX);
             self.last_number += 1;
             let envelope: Envelope<_> = (flight.shard, left_ms, flight.trace, &flight.request);
-            if !outbox.push_small(self.last_number, &envelope) {
+            if outbox.push_small(self.last_number, &envelope) {
+                self.is_gathering |= !flight.request.is_change();
+            } else {
                 let envelope = (flight.shard, left_ms, flight.trace, flight.request.clone());
                 outbox.push_large(self.last_number, envelope);
             }

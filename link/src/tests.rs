@@ -224,6 +224,18 @@ async fn a_hanging_node_fails_requests_at_their_deadline() {
 }
 
 #[tokio::test]
+async fn a_slow_read_holds_up_no_later_request() {
+    let (link, [first, _second]) = start().await;
+    let ask = || read(&link, Consistency::Lease, Read::Progress);
+    let slow = hang(&first, ask).await;
+    let held = first.hanging.lock().take().unwrap();
+    assert!(matches!(ask().await, Ok(Reply::Received(1))));
+    held.into_iter()
+        .for_each(|h| h.send(Ok(Reply::Done)).unwrap());
+    assert!(matches!(slow.await, Ok(Reply::Done)));
+}
+
+#[tokio::test]
 async fn an_operator_is_passed_on_when_its_node_is_cut_off() {
     let (link, [first, _second]) = start().await;
     *first.hanging.lock() = Some(Vec::new());
