@@ -31,12 +31,24 @@ pub struct Index(Layout);
 #[derive(Clone)]
 enum Layout {
     Few(Vec<(u32, Point)>),
+    /// Any number of objects, each at the place of its slot.
+    Unsettled(Vec<(u32, Point)>),
     Many(Box<Tree>),
 }
 
 impl Default for Layout {
     fn default() -> Layout {
         Layout::Few(Vec::new())
+    }
+}
+
+impl Layout {
+    fn of(mut list: Vec<(u32, Point)>) -> Layout {
+        if list.len() > FEW_MAX {
+            return Layout::Many(Box::new(Tree::of(&list)));
+        }
+        list.shrink_to_fit();
+        Layout::Few(list)
     }
 }
 
@@ -86,9 +98,21 @@ thread_local! {
 }
 
 impl Index {
+    /// An index for loading. While its slots stay dense, changes are cheap and searches scan it all,
+    /// until [`settle`](Self::settle) builds the tree in one pass.
+    pub fn unsettled() -> Index {
+        Index(Layout::Unsettled(Vec::new()))
+    }
+
+    pub fn settle(&mut self) {
+        if let Layout::Unsettled(list) = &mut self.0 {
+            self.0 = Layout::of(std::mem::take(list));
+        }
+    }
+
     pub fn len(&self) -> usize {
         match &self.0 {
-            Layout::Few(list) => list.len(),
+            Layout::Few(list) | Layout::Unsettled(list) => list.len(),
             Layout::Many(tree) => tree.len(),
         }
     }
@@ -100,7 +124,7 @@ impl Index {
     /// The heap memory held.
     pub fn memory_bytes(&self) -> usize {
         match &self.0 {
-            Layout::Few(list) => heap_bytes(list),
+            Layout::Few(list) | Layout::Unsettled(list) => heap_bytes(list),
             Layout::Many(tree) => size_of::<Tree>() + tree.memory_bytes(),
         }
     }
@@ -126,6 +150,11 @@ impl Index {
                     self.rebuild();
                 }
             }
+            Layout::Unsettled(list) if list.len() == slot as usize => list.push((slot, point)),
+            Layout::Unsettled(_) => {
+                self.settle();
+                self.insert(slot, point);
+            }
             Layout::Many(tree) => tree.insert(slot, point),
         }
     }
@@ -134,7 +163,7 @@ impl Index {
     #[inline]
     pub fn update(&mut self, slot: u32, point: Point) {
         match &mut self.0 {
-            Layout::Few(list) => {
+            Layout::Few(list) | Layout::Unsettled(list) => {
                 let at = find(list, slot);
                 list[at].1 = point;
             }
@@ -149,6 +178,11 @@ impl Index {
                 list.swap_remove(find(list, slot));
                 list.shrink_to(2 * list.len());
             }
+            Layout::Unsettled(list) if list.len() == slot as usize + 1 => _ = list.pop(),
+            Layout::Unsettled(_) => {
+                self.settle();
+                self.remove(slot);
+            }
             Layout::Many(tree) => {
                 tree.remove(slot);
                 if tree.is_mostly_vacant() {
@@ -162,7 +196,7 @@ impl Index {
     #[inline]
     pub fn position(&self, slot: u32) -> Point {
         match &self.0 {
-            Layout::Few(list) => list[find(list, slot)].1,
+            Layout::Few(list) | Layout::Unsettled(list) => list[find(list, slot)].1,
             Layout::Many(tree) => tree.position(slot),
         }
     }
@@ -174,14 +208,7 @@ impl Index {
             list.push((slot, point));
             ControlFlow::Continue(())
         });
-        self.0 = if list.len() > FEW_MAX {
-            let mut tree = Box::<Tree>::default();
-            list.into_iter()
-                .for_each(|(slot, point)| tree.insert(slot, point));
-            Layout::Many(tree)
-        } else {
-            Layout::Few(list)
-        };
+        self.0 = Layout::of(list);
     }
 
     /// Replaces `out` with the best matches, ordered by distance and then by `tie`.
@@ -208,9 +235,11 @@ impl Index {
         } = &mut *scratch;
         let mut ranking = Ranking::new(query, accept, tie, candidates, out);
         match &self.0 {
-            Layout::Few(list) => {
-                batch.fill(list);
-                ranking.offer(batch, f64::INFINITY, ranking.concentric);
+            Layout::Few(list) | Layout::Unsettled(list) => {
+                for objects in list.chunks(FEW_MAX) {
+                    batch.fill(objects);
+                    ranking.offer(batch, f64::INFINITY, ranking.concentric);
+                }
             }
             Layout::Many(tree) => {
                 if !tree.sweep(&mut ranking, batch, reached) {
@@ -230,8 +259,10 @@ impl Index {
         mut visit: impl FnMut(u32, Point) -> ControlFlow<()>,
     ) {
         let _stopped = match &self.0 {
-            Layout::Few(list) => (list.iter().filter(|entry| area.contains(entry.1, earth)))
-                .try_for_each(|&(slot, point)| visit(slot, point)),
+            Layout::Few(list) | Layout::Unsettled(list) => {
+                (list.iter().filter(|entry| area.contains(entry.1, earth)))
+                    .try_for_each(|&(slot, point)| visit(slot, point))
+            }
             Layout::Many(tree) => tree.for_each_in(area, earth, visit),
         };
     }
@@ -246,10 +277,12 @@ impl Index {
         mut visit: impl FnMut(u32, Cell),
     ) {
         match &self.0 {
-            Layout::Few(_) => self.for_each_in(area, earth, |slot, point| {
-                visit(slot, grid.cell(point));
-                ControlFlow::Continue(())
-            }),
+            Layout::Few(_) | Layout::Unsettled(_) => {
+                self.for_each_in(area, earth, |slot, point| {
+                    visit(slot, grid.cell(point));
+                    ControlFlow::Continue(())
+                })
+            }
             Layout::Many(tree) => tree.for_each_cell(area, earth, grid, visit),
         }
     }
@@ -263,10 +296,13 @@ impl fmt::Debug for Index {
     }
 }
 
+#[inline]
 fn find(list: &[(u32, Point)], slot: u32) -> usize {
-    list.iter()
-        .position(|entry| entry.0 == slot)
-        .unwrap_or_else(|| vacant(slot))
+    let is_it = |entry: &(u32, Point)| entry.0 == slot;
+    if list.get(slot as usize).is_some_and(is_it) {
+        return slot as usize;
+    }
+    list.iter().position(is_it).unwrap_or_else(|| vacant(slot))
 }
 
 #[cold]

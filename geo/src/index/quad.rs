@@ -36,6 +36,14 @@ impl Key {
         (self.x << depth >> 31 | self.y << depth >> 31 << 1) as usize
     }
 
+    /// Its quadrant at each depth, two bits each from the top, so that paths order as the tree does.
+    #[inline]
+    pub fn path(self) -> u64 {
+        let step = |bits: u64, width: u32| (bits | bits << width) & (u64::MAX / ((1 << width) + 1));
+        let spread = |half: u32| step(step(step(step(step(half.into(), 16), 8), 4), 2), 1);
+        spread(self.x) | spread(self.y) << 1
+    }
+
     /// The depth of the smallest square that holds both.
     #[inline]
     pub fn shared_depth(self, other: Key) -> u8 {

@@ -141,6 +141,42 @@ pub(super) struct Tree {
 }
 
 impl Tree {
+    /// Builds leaf after leaf, so that none divides and neighbours lie together in memory.
+    pub fn of(objects: &[(u32, Point)]) -> Tree {
+        let paths = objects.iter().map(|object| Key::new(object.1).path());
+        let mut order = Vec::from_iter(paths.zip(0..));
+        order.sort_unstable_by_key(|entry| entry.0);
+        let slots = objects.iter().map(|object| object.0 as usize + 1).max();
+        let mut tree = Tree {
+            places: vec![Place::NOWHERE; slots.unwrap_or(0)],
+            len: objects.len(),
+            peak_len: objects.len(),
+            ..Tree::default()
+        };
+        tree.fill(None, 0, &order, objects);
+        tree
+    }
+
+    /// `order` has the path and the index of each object that belongs below `hook`.
+    fn fill(&mut self, hook: Hook, depth: u8, mut order: &[(u64, u32)], objects: &[(u32, Point)]) {
+        if order.len() <= LEAF_MAX || depth == DEPTH_MAX {
+            // Gathered first, so that their cache misses overlap.
+            let leaf = order.iter().map(|entry| objects[entry.1 as usize]);
+            for (slot, point) in SmallVec::<_, LEAF_MAX>::from_iter(leaf) {
+                self.attach(hook, depth, slot, point);
+            }
+            return;
+        }
+        let branch = self.branches.allocate();
+        self.set_link(hook, Link::branch(branch));
+        for quadrant in 0..4 {
+            let len =
+                order.partition_point(|entry| entry.0 << (2 * depth) >> 62 == quadrant as u64);
+            self.fill(Some((branch, quadrant)), depth + 1, &order[..len], objects);
+            order = &order[len..];
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
