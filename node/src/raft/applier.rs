@@ -36,12 +36,26 @@ pub type Snapshot = alias::SnapshotOf<Types, Arc<Checkpoint>>;
 /// Puts a loaded machine in place of the running one.
 pub type Swap = Box<dyn FnOnce() + Send>;
 
+/// What follows the loading of a machine.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Then {
+    Serve,
+    /// The log is applied to it, and then it is [settled](Core::settle).
+    Replay,
+}
+
 /// A machine, and those who wait for its commands.
 pub trait Hosted: Send + Sync {
     fn apply(&self, batch: &Batch, time_ms: u64) -> io::Result<()>;
     /// The slices hold the machine themselves.
     fn save(self: Arc<Self>) -> Saving<()>;
-    fn load(self: Arc<Self>, shelf: &Shelf, from: &Checkpoint) -> Result<Swap, StorageError>;
+    fn load(
+        self: Arc<Self>,
+        shelf: &Shelf,
+        from: &Checkpoint,
+        then: Then,
+    ) -> Result<Swap, StorageError>;
+    fn settle(&self);
     fn set_raft(&self, raft: Option<Raft>);
     fn abandon(&self, trouble: &Trouble);
     /// Lets the other groups go on, while this one waits for a long read.
@@ -120,30 +134,28 @@ impl Core {
         self.progress.clone().read_owned().await
     }
 
-    pub async fn save(&self) -> (Progress, Vec<Vec<u8>>) {
+    /// The machine as it is now. Most of its pages are made only as they are taken, which blocks.
+    pub async fn save(&self) -> (Progress, impl Iterator<Item = Vec<u8>> + Send + use<>) {
         let progress = self.hold_still().await;
-        let machine = self.machine.clone();
+        let (machine, changes) = (self.machine.clone(), self.progress.clone());
         let begun = blocking(move || (Progress::clone(&progress), machine.save()));
-        let (progress, Saving { mut pages, later }) = begun.await;
-        for slice in later {
-            let still = self.hold_still().await;
-            let saved = blocking(move || {
-                let _still = still;
-                slice(&())
-            });
-            pages.extend(saved.await);
-        }
-        (progress, pages)
+        let (progress, Saving { pages, later }) = begun.await;
+        let later = later.into_iter().flat_map(move |slice| {
+            let _still = changes.blocking_read();
+            slice(&())
+        });
+        (progress, pages.into_iter().chain(later))
     }
 
     /// Writes and publishes a checkpoint of the machine as it is now.
     pub async fn checkpoint(self: &Arc<Self>) -> io::Result<()> {
         let (progress, pages) = self.save().await;
+        let shelf = self.checkpoints.shelf().clone();
+        let written = blocking(move || shelf.write(progress, pages)).await;
+        // It may have stopped in the middle of an entry, before one of the slices.
         if self.has_ended() {
             return Err(io::Error::other("the replica has stopped"));
         }
-        let shelf = self.checkpoints.shelf().clone();
-        let written = blocking(move || shelf.write(progress, pages)).await;
         self.publish(Arc::new(written.map_err(io::Error::other)?))
             .await
     }
@@ -160,15 +172,21 @@ impl Core {
     pub async fn recover(self: &Arc<Self>, purged: u64) -> Result<(), StorageError> {
         let core = self.clone();
         if let Some(checkpoint) = blocking(move || core.checkpoints.recover(purged)).await? {
-            self.restore(checkpoint).await?;
+            self.restore(checkpoint, Then::Replay).await?;
         }
         Ok(())
     }
 
-    async fn restore(&self, from: Arc<Checkpoint>) -> Result<(), StorageError> {
+    /// Makes the recovered machine quick to read.
+    pub async fn settle(&self) {
+        let (machine, _still) = (self.machine.clone(), self.progress.write().await);
+        blocking(move || machine.settle()).await;
+    }
+
+    async fn restore(&self, from: Arc<Checkpoint>, then: Then) -> Result<(), StorageError> {
         let (machine, shelf) = (self.machine.clone(), self.checkpoints.shelf().clone());
         let restored = from.progress().clone();
-        let swap = blocking(move || machine.load(&shelf, &from)).await?;
+        let swap = blocking(move || machine.load(&shelf, &from, then)).await?;
         let mut progress = self.progress.write().await;
         blocking(swap).await;
         *progress = restored;
@@ -279,7 +297,8 @@ impl RaftStateMachine<Types> for Applier {
         checkpoint: Arc<Checkpoint>,
     ) -> io::Result<()> {
         self.0.publish(checkpoint.clone()).await?;
-        self.0.restore(checkpoint).await.map_err(io::Error::other)
+        let restored = self.0.restore(checkpoint, Then::Serve).await;
+        restored.map_err(io::Error::other)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {

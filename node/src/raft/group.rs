@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::{
     ChangeError, GroupId, Machine, Raft, ReplicaId, Report, Saving, Slice, Surroundings,
-    applier::{Hosted, Swap},
+    applier::{Hosted, Swap, Then},
     blocking, commands,
     convoy::Convoy,
     load,
@@ -148,7 +148,7 @@ impl<M: Machine> Group<M> {
     pub async fn digest(&self) -> (u64, u64) {
         let (progress, pages) = self.member.core.save().await;
         let index = progress.meta.last_log_id.map_or(0, |id| id.index);
-        (index, blocking(move || Digest::of(&pages).checksum).await)
+        (index, blocking(move || Digest::of(pages).checksum).await)
     }
 
     /// Starts sending the log to a replica that does not vote yet.
@@ -219,12 +219,24 @@ impl<M: Machine> Hosted for Seat<M> {
         }
     }
 
-    fn load(self: Arc<Self>, shelf: &Shelf, from: &Checkpoint) -> Result<Swap, StorageError> {
+    fn load(
+        self: Arc<Self>,
+        shelf: &Shelf,
+        from: &Checkpoint,
+        then: Then,
+    ) -> Result<Swap, StorageError> {
         let blank = self.machine.read().blank();
         let mut machine = load(blank, shelf, from)?;
+        if then == Then::Serve {
+            machine.settle();
+        }
         Ok(Box::new(move || {
             std::mem::swap(&mut *self.machine.write(), &mut machine);
         }))
+    }
+
+    fn settle(&self) {
+        self.machine.write().settle();
     }
 
     fn set_raft(&self, raft: Option<Raft>) {

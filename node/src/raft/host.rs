@@ -32,7 +32,7 @@ pub const SEGMENT_BYTES: usize = 4 << 20;
 
 /// Runs Raft groups until [`stop`](Self::stop). Calls about one group must not overlap.
 #[derive(Clone)]
-pub struct Host(pub(super) Arc<Inner>);
+pub struct Host(Arc<Inner>);
 
 pub(super) struct Inner {
     pub dir: DataDir,
@@ -84,13 +84,6 @@ impl Host {
     /// The replicas on disk, running or not, each with its incarnation.
     pub fn stored(&self) -> Vec<(GroupId, u64)> {
         self.0.log.replicas()
-    }
-
-    /// The group's last incarnation here, if it was removed. It can never start again.
-    #[cfg(test)]
-    pub fn retired(&self, group: GroupId) -> Option<u64> {
-        let hard = self.0.log.hard_state(group)?;
-        hard.retired.then_some(hard.incarnation)
     }
 
     /// Runs a replica: the stored one, or else a new one, in place of any older incarnation.

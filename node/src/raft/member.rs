@@ -42,6 +42,7 @@ impl Member {
         let (log, applier) = (LogStore(core.clone()), Applier(core.clone()));
         let raft = Raft::new(core.id, timing::config(), network, log, applier).await;
         let raft = raft.map_err(|error| error.to_string())?;
+        core.settle().await;
         core.machine.set_raft(Some(raft.clone()));
         Ok(Member {
             core,

@@ -7,7 +7,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `proposals` | gathers commands into entries, and answers them |
-//! | `convoy`, `pace` | share the cost of replication among groups, and among entries |
+//! | `convoy` | shares the cost of replication among groups |
 //! | `lease` | says when a leader may read without asking |
 //! | `applier`, `checkpoints`, `log_store` | openraft's storage, over [`crate::storage`] |
 //! | `network`, `peer`, `service`, `snapshot`, `wire` | openraft's network, over gRPC |
@@ -26,7 +26,6 @@ mod member;
 mod metrics;
 mod network;
 mod offline;
-mod pace;
 mod peer;
 mod proposals;
 mod report;
@@ -77,9 +76,13 @@ pub trait Machine: Send + Sync + Sized + 'static {
     fn save(&self) -> Saving<Self>;
 
     /// An empty machine with this one's settings, into which saved pages are loaded in order.
+    /// It must be [settled](Self::settle) before it serves.
     fn blank(&self) -> Self;
 
     fn load(&mut self, page: &[u8]) -> Result<(), Undecodable>;
+
+    /// Ends a load and the replay after it. Until then, work that only speeds up reads may be put off.
+    fn settle(&mut self) {}
 }
 
 /// A machine's state at one moment. Commands may be applied before each of the later slices.

@@ -1,18 +1,8 @@
 //! openraft's network: one replica's calls to another, over the stream that their nodes share.
 
-use std::{
-    collections::VecDeque,
-    future::ready,
-    sync::Arc,
-    task::{self, Poll},
-    time::Duration,
-};
+use std::{future::ready, sync::Arc, time::Duration};
 
-use futures::{
-    FutureExt, Stream, StreamExt,
-    future::BoxFuture,
-    stream::{BoxStream, poll_fn},
-};
+use futures::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
 use nearby_proto::fault;
 use openraft::{
     OptionalSend, RaftNetworkFactory, RaftNetworkV2,
@@ -27,7 +17,6 @@ use openraft::{
 use super::{
     ReplicaId,
     applier::{Core, Snapshot},
-    pace::Pace,
     peer::{Peer, Peers},
     snapshot,
     wire::{Address, Reply, Request},
@@ -135,33 +124,10 @@ impl RaftNetworkV2<Types> for Connection {
     {
         // A later request with no entries would only announce a commit, and double the messages.
         // The next entry or heartbeat announces it as well.
-        let mut requests = (requests.enumerate())
+        let replies = (requests.enumerate())
             .filter(|(sent, request)| ready(*sent == 0 || !request.entries.is_empty()))
-            .fuse();
-        let (mut pace, mut sent) = (Pace::default(), VecDeque::new());
-        let replies = poll_fn(move |context| {
-            while sent.len() < PIPELINE_DEPTH
-                && pace.poll_due(context).is_ready()
-                && let Poll::Ready(Some((_, mut request))) = requests.poll_next_unpin(context)
-            {
-                let is_ample = pace.send(&mut request);
-                sent.push_back((is_ample, Box::pin(self.append(request))));
-            }
-            let Some((is_ample, oldest)) = sent.front_mut() else {
-                return match requests.is_done() {
-                    true => Poll::Ready(None),
-                    false => Poll::Pending,
-                };
-            };
-            let reply = task::ready!(oldest.poll_unpin(context));
-            let committed = self.core.log.committed(self.core.group);
-            pace.answered(
-                *is_ample,
-                matches!(reply, Ok(Ok(last)) if last <= committed),
-            );
-            sent.pop_front();
-            Poll::Ready(Some(reply))
-        });
+            .map(|(_, request)| self.append(request))
+            .buffered(PIPELINE_DEPTH);
         Box::pin(ready(Ok(replies.boxed())))
     }
 

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 use futures::FutureExt;
 use nearby_proto::shard::{Failure, Trouble};
 use openraft::{errors::ClientWriteError, raft::ClientWriteResult};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::{
@@ -69,8 +69,6 @@ struct Queue<M: Machine> {
     applying: bool,
     /// Whether the log or the convoy has promised to call back.
     booked: bool,
-    /// Whether a convoy is leaving, and has room for an entry.
-    departing: bool,
     berth: Option<Berth>,
     /// Whether the leader was the only voter when the last command came.
     alone: bool,
@@ -96,7 +94,6 @@ impl<M: Machine> Proposals<M> {
             under_way: VecDeque::new(),
             applying: false,
             booked: false,
-            departing: false,
             berth: None,
             alone: false,
             next_ticket: rand::random(),
@@ -138,7 +135,7 @@ impl<M: Machine> Proposals<M> {
         draft.callers.push(Caller { command, done });
         let added = draft.encoded.len() - before;
         queue.waiting_bytes += added;
-        self.submit_due(queue);
+        self.submit_due(queue, None);
     }
 
     /// The commands of an entry that was proposed here. Call [`resume`](Self::resume) afterwards.
@@ -154,7 +151,7 @@ impl<M: Machine> Proposals<M> {
         queue.applying = false;
         // It is given up only once the next is booked.
         let _berth = queue.berth.take();
-        self.submit_due(queue);
+        self.submit_due(queue, None);
     }
 
     pub fn leave_convoy(&self) {
@@ -176,9 +173,14 @@ impl<M: Machine> Proposals<M> {
         }
     }
 
-    fn submit_due(self: &Arc<Self>, mut queue: parking_lot::MutexGuard<'_, Queue<M>>) {
+    /// `offered` is a place for one entry in a convoy that is leaving.
+    fn submit_due(
+        self: &Arc<Self>,
+        mut queue: MutexGuard<'_, Queue<M>>,
+        mut offered: Option<Berth>,
+    ) {
         let mut refused = Vec::new();
-        while let Some(draft) = self.pop_due(&mut queue) {
+        while let Some(draft) = self.pop_due(&mut queue, &mut offered) {
             let ticket = queue.next_ticket;
             queue.next_ticket = ticket.wrapping_add(1);
             let batch = Batch {
@@ -192,8 +194,7 @@ impl<M: Machine> Proposals<M> {
                 Err(trouble) => refused.push((draft.callers, trouble)),
             }
         }
-        let stayed_behind = mem::take(&mut queue.departing);
-        if stayed_behind || (queue.under_way.is_empty() && !queue.applying) {
+        if queue.under_way.is_empty() && !queue.applying {
             queue.berth = None;
         }
         drop(queue);
@@ -202,7 +203,11 @@ impl<M: Machine> Proposals<M> {
         }
     }
 
-    fn pop_due(self: &Arc<Self>, queue: &mut Queue<M>) -> Option<Draft<M>> {
+    fn pop_due(
+        self: &Arc<Self>,
+        queue: &mut Queue<M>,
+        offered: &mut Option<Berth>,
+    ) -> Option<Draft<M>> {
         let is_full = queue.waiting.front()?.is_full();
         let under_way = queue.under_way.len() + usize::from(queue.applying);
         let allowed = if is_full || queue.alone {
@@ -213,7 +218,8 @@ impl<M: Machine> Proposals<M> {
         if under_way >= allowed {
             return None;
         }
-        if mem::take(&mut queue.departing) {
+        if offered.is_some() {
+            queue.berth = offered.take();
             self.log.expect(self.group);
         } else if !is_full {
             queue.booked = queue.booked || self.book(queue.alone);
@@ -266,7 +272,7 @@ impl<M: Machine> Proposals<M> {
         };
         let mut queue = self.queue.lock();
         let callers = queue.take(ticket);
-        self.submit_due(queue);
+        self.submit_due(queue, None);
         fail::<M>(callers.unwrap_or_default(), &failure);
     }
 }
@@ -275,15 +281,15 @@ impl<M: Machine> Boarder for Proposals<M> {
     fn board(self: Arc<Self>) {
         let mut queue = self.queue.lock();
         queue.booked = false;
-        self.submit_due(queue);
+        self.submit_due(queue, None);
     }
 }
 
 impl<M: Machine> Passenger for Proposals<M> {
     fn depart(self: Arc<Self>, berth: Berth) {
         let mut queue = self.queue.lock();
-        (queue.booked, queue.departing, queue.berth) = (false, true, Some(berth));
-        self.submit_due(queue);
+        queue.booked = false;
+        self.submit_due(queue, Some(berth));
     }
 }
 

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{ReplicaId, member::Member, timing::LOYALTY};
 use crate::storage::types::{LogId, Types};
 
-/// Under load a healthy replica trails by the entries of one [beat](super::timing::BEAT).
-const CAUGHT_UP_LAG_ENTRIES_MAX: u64 = 64;
+/// Under load a healthy replica trails by the few entries that are on their way to it.
+const CAUGHT_UP_LAG_ENTRIES_MAX: u64 = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {

@@ -30,10 +30,6 @@ pub const LAPSED_TICKS_MAX: u32 = 3;
 /// A connection that owes replies and sends none for this many ticks is replaced.
 pub const SILENT_TICKS_MAX: u32 = 20;
 
-/// A follower that no commit waits for is sent entries this often. It is also the longest that
-/// writes wait for that follower when the quicker one stalls.
-pub const BEAT: Duration = Duration::from_millis(10);
-
 /// The longest that one group's entry holds back the next entries of the others. It is several
 /// times a round on a saturated node: a wait that often runs out puts the groups out of step.
 pub const CONVOY_WAIT_MAX: Duration = Duration::from_millis(50);

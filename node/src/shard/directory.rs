@@ -10,8 +10,9 @@ use smallvec::SmallVec;
 
 use super::extras::shrink_if_sparse;
 
-/// An insertion shifts half a chunk.
-const CHUNK_MAX: usize = 128;
+/// An insertion shifts half a chunk, and a division half the list of chunks. So a chunk divides
+/// at this length, or at a greater one when that list is long.
+const CHUNK_FULL_MIN: usize = 128;
 /// Chunks grow by this many entries, where doubling would waste a quarter of the memory.
 const CHUNK_STEP: usize = 16;
 
@@ -67,6 +68,7 @@ impl Directory {
             (number, _) if number > last => (last, self.chunks[last].len()),
             place => place,
         };
+        let full_len = (4 * self.chunks.len()).isqrt().max(CHUNK_FULL_MIN);
         let chunk = &mut self.chunks[number];
         if chunk.len() == chunk.capacity() {
             chunk.reserve_exact(chunk.len().min(CHUNK_STEP));
@@ -74,7 +76,7 @@ impl Directory {
         chunk.insert(at, entry);
         self.len += 1;
         self.lasts[number] = self.lasts[number].max(entry);
-        if chunk.len() >= CHUNK_MAX {
+        if chunk.len() >= full_len {
             let upper = chunk.split_off(chunk.len() / 2);
             *chunk = chunk.clone();
             self.lasts.insert(number, chunk[chunk.len() - 1]);

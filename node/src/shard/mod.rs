@@ -169,6 +169,7 @@ impl Machine for Shard {
 
     fn blank(&self) -> Self {
         Self {
+            stores: stores::Stores::unsettled(self.homes),
             activity: self.activity.clone(),
             ..Self::new(self.id, self.homes)
         }
@@ -176,5 +177,9 @@ impl Machine for Shard {
 
     fn load(&mut self, page: &[u8]) -> Result<(), Undecodable> {
         self.load_page(page)
+    }
+
+    fn settle(&mut self) {
+        self.stores.settle();
     }
 }

@@ -38,12 +38,12 @@ impl Store {
     /// The most ids that [`Store::find_each`] takes.
     pub const LOOKAHEAD: usize = 32;
 
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, index: Index) -> Self {
         Self {
             seed,
             rows: Vec::new(),
             slots: HashTable::new(),
-            index: Index::default(),
+            index,
             extras: None,
             id_heap_bytes: 0,
             pasts: Pasts::default(),
@@ -59,6 +59,10 @@ impl Store {
     #[inline]
     pub fn index(&self) -> &Index {
         &self.index
+    }
+
+    pub fn settle(&mut self) {
+        self.index.settle();
     }
 
     #[inline]
@@ -96,7 +100,7 @@ impl Store {
     /// Reads what inserting these objects will, with the cache misses overlapping.
     pub fn warm<'a>(&self, objects: impl Iterator<Item = &'a Object> + Clone) {
         for object in objects.clone() {
-            black_box(self.slots.iter_hash(hash(self.seed, &object.id)).next());
+            self.warm_slots(hash(self.seed, &object.id));
         }
         self.index.warm(objects.map(|object| object.point));
     }
@@ -172,7 +176,7 @@ impl Store {
         if self.slots.len() == self.slots.capacity() {
             self.rebuild_slots(self.rows.len() * 3 / 2);
         } else {
-            self.enter(slot);
+            self.enter(slot, hash(self.seed, &self.row(slot).id));
         }
     }
 
@@ -233,13 +237,26 @@ impl Store {
     /// Reads the rows in order. The table would resize itself with a cache miss for each.
     fn rebuild_slots(&mut self, capacity: usize) {
         self.slots = HashTable::with_capacity(capacity);
-        (0..self.len()).for_each(|slot| self.enter(slot));
+        let mut hashes = Vec::new();
+        for first in (0..self.len()).step_by(Self::LOOKAHEAD) {
+            let rows = self.rows[first as usize..].iter().take(Self::LOOKAHEAD);
+            hashes.extend(rows.map(|row| hash(self.seed, &row.id)));
+            hashes.iter().for_each(|&hash| self.warm_slots(hash));
+            for (slot, hash) in (first..).zip(hashes.drain(..)) {
+                self.enter(slot, hash);
+            }
+        }
     }
 
     #[inline]
-    fn enter(&mut self, slot: u32) {
-        let hash = |&slot: &u32| hash(self.seed, &self.rows[slot as usize].id);
-        self.slots.insert_unique(hash(&slot), slot, hash);
+    fn warm_slots(&self, hash: u64) {
+        black_box(self.slots.iter_hash(hash));
+    }
+
+    #[inline]
+    fn enter(&mut self, slot: u32, its_hash: u64) {
+        let rehash = |&slot: &u32| hash(self.seed, &self.rows[slot as usize].id);
+        self.slots.insert_unique(its_hash, slot, rehash);
     }
 
     fn entry(&mut self, slot: u32) -> hashbrown::hash_table::OccupiedEntry<'_, u32> {

@@ -5,6 +5,7 @@ use std::{
     ops::Bound,
 };
 
+use nearby_geo::Index;
 use nearby_proto::{map::Homes, model::Id};
 
 use super::store::Store;
@@ -15,6 +16,7 @@ pub struct Stores {
     by_name: BTreeMap<Id, Store>,
     /// Each store's earliest expiry.
     expiries: BTreeSet<(u64, Id)>,
+    new_index: fn() -> Index,
 }
 
 impl Stores {
@@ -23,7 +25,21 @@ impl Stores {
             homes,
             by_name: BTreeMap::new(),
             expiries: BTreeSet::new(),
+            new_index: Index::default,
         }
+    }
+
+    /// Stores that are quick to fill, and slow to search until they [`settle`](Self::settle).
+    pub fn unsettled(homes: Homes) -> Self {
+        Self {
+            new_index: Index::unsettled,
+            ..Self::new(homes)
+        }
+    }
+
+    pub fn settle(&mut self) {
+        self.new_index = Index::default;
+        self.by_name.values_mut().for_each(Store::settle);
     }
 
     pub fn len(&self) -> usize {
@@ -53,7 +69,7 @@ impl Stores {
     #[inline]
     pub fn edit<T>(&mut self, collection: &Id, edit: impl FnOnce(&mut Store) -> T) -> T {
         let store = (self.by_name.entry(collection.clone()))
-            .or_insert_with(|| Store::new(self.homes.seed(collection)));
+            .or_insert_with(|| Store::new(self.homes.seed(collection), (self.new_index)()));
         let expiry = |store: &Store| store.first_expiry().map(|first| first.0);
         let before = expiry(store);
         let result = edit(store);
@@ -71,6 +87,7 @@ impl Stores {
     }
 
     pub fn take(&mut self, collection: &Id) -> Store {
-        self.edit(collection, |store| std::mem::replace(store, Store::new(0)))
+        let empty = Store::new(0, Index::default());
+        self.edit(collection, |store| std::mem::replace(store, empty))
     }
 }

@@ -19,6 +19,8 @@ use super::types::{GroupId, Progress, encode_into};
 use super::{At, DataDir, StorageError, files, pages};
 
 const MANIFEST: &str = "manifest";
+/// A checkpoint is synced this much at a time, since the log's syncs queue behind it at the disk.
+const STRETCH_BYTES: usize = 2 << 20;
 
 /// Identifies a sequence of pages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,9 +31,9 @@ pub struct Digest {
 }
 
 impl Digest {
-    pub fn of(pages: &[Vec<u8>]) -> Digest {
+    pub fn of(pages: impl IntoIterator<Item: AsRef<[u8]>>) -> Digest {
         let mut digest = Digest::default();
-        pages.iter().for_each(|page| digest.add(page));
+        pages.into_iter().for_each(|page| digest.add(page.as_ref()));
         digest
     }
 
@@ -172,22 +174,22 @@ impl Shelf {
     pub fn write(
         &self,
         progress: Progress,
-        pages: Vec<Vec<u8>>,
+        pages: impl IntoIterator<Item = Vec<u8>>,
     ) -> Result<Checkpoint, StorageError> {
         let _timer = METRICS.checkpoint_seconds.start_timer();
-        self.try_write(progress, pages)
+        self.try_write(progress, &mut pages.into_iter())
             .inspect_err(|_| METRICS.checkpoint_failures.inc())
     }
 
     fn try_write(
         &self,
         progress: Progress,
-        pages: Vec<Vec<u8>>,
+        pages: &mut dyn Iterator<Item = Vec<u8>>,
     ) -> Result<Checkpoint, StorageError> {
         let scratch = self.dir.scratch();
-        let digest = Digest::of(&pages);
+        let mut digest = Digest::default();
         let work = TempDir::new_in(&scratch).at(&scratch)?;
-        pages::write(work.path(), pages).at(work.path())?;
+        pages::write(work.path(), pages.inspect(|page| digest.add(page))).at(work.path())?;
 
         let path = TempDir::new_in(&scratch).at(&scratch)?.keep();
         let place = Place { path, kept: false };
@@ -200,7 +202,7 @@ impl Shelf {
             .into_iter()
             .filter(|(_, is_dir)| !is_dir)
         {
-            match copy(work.path(), &place.path, &name) {
+            match copy(work.path(), &place.path, &name, File::sync_data) {
                 Ok(checksum) => manifest.files.push((name, checksum)),
                 // sled has removed a file that it no longer needs.
                 Err(_) if !work.path().join(&name).exists() => {}
@@ -266,7 +268,8 @@ impl Shelf {
     fn unpack(&self, of: &Checkpoint, path: &Path, parent: &Path) -> Result<TempDir, StorageError> {
         let work = TempDir::new_in(parent).at(parent)?;
         for (name, checksum) in &of.manifest.files {
-            if copy(path, work.path(), name).map_err(|e| self.if_missing(e))? != *checksum {
+            let copied = copy(path, work.path(), name, |_| Ok(()));
+            if copied.map_err(|e| self.if_missing(e))? != *checksum {
                 return Err(self.damaged(&path.join(name), "its checksum does not match"));
             }
         }
@@ -292,14 +295,20 @@ impl Shelf {
 }
 
 /// Copies the file `name` from one directory to another, and returns its checksum. Between
-/// blocks it lets other threads have the core.
-fn copy(from: &Path, to: &Path, name: &Path) -> Result<u64, StorageError> {
+/// blocks it lets other threads have the core, and after each stretch it calls `flush`.
+fn copy(
+    from: &Path,
+    to: &Path,
+    name: &Path,
+    flush: fn(&File) -> io::Result<()>,
+) -> Result<u64, StorageError> {
     let (from, to) = (from.join(name), to.join(name));
     let mut source = File::open(&from).at(&from)?;
     fs::create_dir_all(to.parent().expect("a file has a parent")).at(&to)?;
     let mut target = File::create(&to).at(&to)?;
     let mut checksum = Xxh3::new();
     let mut buffer = vec![0; 256 << 10];
+    let mut unflushed_bytes = 0;
     loop {
         let read = source.read(&mut buffer).at(&from)?;
         if read == 0 {
@@ -307,6 +316,11 @@ fn copy(from: &Path, to: &Path, name: &Path) -> Result<u64, StorageError> {
         }
         checksum.update(&buffer[..read]);
         target.write_all(&buffer[..read]).at(&to)?;
+        unflushed_bytes += read;
+        if unflushed_bytes >= STRETCH_BYTES {
+            unflushed_bytes = 0;
+            flush(&target).at(&to)?;
+        }
         std::thread::yield_now();
     }
 }

@@ -193,6 +193,7 @@ impl World {
         let pages = save(&self.shards[id.index()]);
         let mut successor = self.shards[id.index()].blank();
         pages.iter().for_each(|page| successor.load(page).unwrap());
+        successor.settle();
         assert!(save(&successor) == pages, "loading changed shard {id}");
         self.shards[id.index()] = successor;
         self.taken[id.index()].fill(0);

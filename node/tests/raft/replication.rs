@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
+use nearby_node::raft::ChangeError;
 use nearby_proto::{
     model::Consistency,
     shard::{Failure, Trouble},
 };
 use tempfile::TempDir;
 
-use super::cluster::*;
-use crate::raft::ChangeError;
+use crate::cluster::*;
 
 #[tokio::test]
 async fn commands_share_entries_and_reach_every_replica_in_order() {
@@ -153,14 +153,20 @@ async fn a_group_moves_to_a_new_node_and_leaves_its_founder() {
 
 #[tokio::test]
 async fn nodes_of_different_clusters_elect_nobody() {
-    let net = Default::default();
+    let net = std::sync::Arc::<Net>::default();
     let dirs = [TempDir::new().unwrap(), TempDir::new().unwrap()];
     let ours = Node::open(&net, dirs[0].path(), 1).await.unwrap();
     let theirs = Node::open(&net, dirs[1].path(), 2).await.unwrap();
     let founders = [ours.replica(1), theirs.replica(1)];
     let _other = theirs.start(1, &founders).await;
     let group = ours.start(1, &founders).await;
-    let refused = || ours.host.0.peers.is_gone(theirs.id);
-    until("the stream is refused", refused).await;
+    let dials = || {
+        net.dialled
+            .lock()
+            .iter()
+            .filter(|e| e[0] == ours.id)
+            .count()
+    };
+    until("the stream is refused, and tried again", || dials() > 1).await;
     assert_eq!(group.report().term, 0);
 }

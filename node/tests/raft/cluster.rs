@@ -3,12 +3,16 @@
 use std::{
     collections::{HashMap, HashSet},
     net::SocketAddr,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use nearby_node::{
+    raft::{Group, GroupId, Host, Machine, ReplicaId, Saving, Surroundings, Undecodable},
+    storage::{DataDir, StorageError},
+};
 use nearby_proto::{cluster::NodeId, model::Consistency, shard::Failure};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -23,18 +27,14 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::{Channel, Endpoint, Server, server::TcpIncoming};
 
-use crate::{
-    raft::{Group, GroupId, Host, Machine, ReplicaId, Saving, Surroundings, Undecodable},
-    storage::{DataDir, StorageError},
-};
-
 pub const GROUP: GroupId = 7;
 pub const SEGMENT_BYTES: usize = 16 << 10;
 /// The machine panics when it applies this.
 pub const POISON: u64 = u64::MAX;
 
+/// The numbers, and whether they have been loaded and not yet settled.
 #[derive(Default)]
-pub struct List(pub Vec<u64>);
+pub struct List(pub Vec<u64>, bool);
 
 impl Machine for List {
     /// A number, and padding that only the log holds.
@@ -53,7 +53,11 @@ impl Machine for List {
     }
 
     fn blank(&self) -> List {
-        List::default()
+        List(Vec::new(), true)
+    }
+
+    fn settle(&mut self) {
+        self.1 = false;
     }
 
     fn load(&mut self, page: &[u8]) -> Result<(), Undecodable> {
@@ -97,11 +101,14 @@ pub async fn until(what: &str, mut check: impl FnMut() -> bool) {
 pub async fn until_holds(group: &Group<List>, end: u64) {
     let holds = || group.machine().0.iter().copied().eq(0..end);
     until("the replica holds every number", holds).await;
+    assert!(!group.machine().1, "it is unsettled");
 }
 
 #[derive(Default)]
 pub struct Net {
     addresses: Mutex<HashMap<NodeId, SocketAddr>>,
+    /// The two ends of each connection that has been made.
+    pub dialled: Mutex<Vec<[NodeId; 2]>>,
     /// Bytes to and from these nodes are held back.
     cut: watch::Sender<HashSet<NodeId>>,
 }
@@ -129,6 +136,7 @@ impl Net {
     async fn dial(self: Arc<Self>, ends: [NodeId; 2]) -> Result<Channel, tonic::codegen::StdError> {
         let address = self.addresses.lock().get(&ends[1]).copied();
         let far = TcpStream::connect(address.ok_or("no address")?).await?;
+        self.dialled.lock().push(ends);
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let endpoint = Endpoint::new(format!("http://{}", listener.local_addr()?))?;
         tokio::spawn(async move {
@@ -145,7 +153,7 @@ impl Net {
     }
 }
 
-pub struct Place(pub Arc<Net>, pub NodeId);
+struct Place(Arc<Net>, NodeId);
 
 impl Surroundings for Place {
     fn now_ms(&self) -> u64 {
@@ -265,15 +273,11 @@ impl Cluster {
     }
 
     /// The files of a node whose paths within its directory start with `prefix`, in order.
-    pub fn files(&self, at: usize, prefix: &str) -> Vec<std::path::PathBuf> {
+    pub fn files(&self, at: usize, prefix: &str) -> Vec<PathBuf> {
         let root = self.dirs[at].path();
-        let all = crate::storage::files::walk(root)
-            .unwrap_or_default()
-            .into_iter();
-        let mut found: Vec<_> = all
-            .filter(|(path, is_dir)| !is_dir && path.to_string_lossy().starts_with(prefix))
-            .map(|(path, _)| root.join(path))
-            .collect();
+        let prefix = root.join(prefix).display().to_string();
+        let mut found = files_under(root);
+        found.retain(|path| path.display().to_string().starts_with(&prefix));
         found.sort();
         found
     }
@@ -285,6 +289,16 @@ impl Cluster {
         })
         .await;
     }
+}
+
+fn files_under(path: &Path) -> Vec<PathBuf> {
+    if path.is_file() {
+        return vec![path.to_owned()];
+    }
+    let entries = path.read_dir().into_iter().flatten().flatten();
+    entries
+        .flat_map(|entry| files_under(&entry.path()))
+        .collect()
 }
 
 pub fn flip_a_bit(path: &Path, offset: usize) {

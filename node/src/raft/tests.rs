@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use nearby_proto::cluster::NodeId;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
+use tonic::transport::Channel;
 
-use super::cluster::{GROUP, List, Place, SEGMENT_BYTES};
 use crate::{
     raft::{
-        ReplicaId,
+        GroupId, Machine, ReplicaId, Saving, Surroundings, Undecodable,
         applier::{Applier, Core},
         convoy::Convoy,
         group::Seat,
@@ -17,6 +18,41 @@ use crate::{
     },
     storage::{DataDir, checkpoint::Shelf, log::Log, types::Types},
 };
+
+const GROUP: GroupId = 7;
+const SEGMENT_BYTES: usize = 16 << 10;
+
+/// The suite proposes no command and reaches no other node.
+struct Nothing;
+
+impl Machine for Nothing {
+    type Command = ();
+    type Reply = ();
+
+    fn apply(&mut self, (): &(), _: u64) {}
+
+    fn save(&self) -> Saving<Self> {
+        Vec::new().into()
+    }
+
+    fn blank(&self) -> Self {
+        Self
+    }
+
+    fn load(&mut self, _: &[u8]) -> Result<(), Undecodable> {
+        Ok(())
+    }
+}
+
+impl Surroundings for Nothing {
+    fn now_ms(&self) -> u64 {
+        1
+    }
+
+    fn dial(&self, _: NodeId) -> BoxFuture<'static, Result<Channel, String>> {
+        unreachable!()
+    }
+}
 
 impl From<u64> for ReplicaId {
     fn from(node: u64) -> ReplicaId {
@@ -46,8 +82,13 @@ impl StoreBuilder<Types, LogStore, Applier, Guard> for Stores {
         let log = Log::open(&dir, SEGMENT_BYTES).unwrap();
         Shelf::sweep(&dir, &[]).unwrap();
         log.create(GROUP, 0, None).unwrap();
-        let place = Arc::new(Place(Arc::default(), NodeId(0)));
-        let seat = Seat::new(GROUP, List::default(), log.clone(), Convoy::new().0, place);
+        let seat = Seat::new(
+            GROUP,
+            Nothing,
+            log.clone(),
+            Convoy::new().0,
+            Arc::new(Nothing),
+        );
         let core = Core::new(
             GROUP,
             0.into(),

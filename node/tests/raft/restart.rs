@@ -3,13 +3,13 @@
 use std::sync::mpsc;
 
 use futures::future::join_all;
+use nearby_node::{raft::Offline, storage::StorageError};
 use nearby_proto::{
     model::Consistency,
     shard::{Failure, Trouble},
 };
 
-use super::cluster::*;
-use crate::{raft::Offline, storage::StorageError};
+use crate::cluster::*;
 
 async fn stopped_after(end: u64) -> Cluster {
     let mut cluster = Cluster::found(1).await;
@@ -77,10 +77,7 @@ async fn a_removed_replica_never_starts_again() {
     drop(node);
 
     let node = cluster.open(0).await.unwrap();
-    assert_eq!(
-        (node.host.stored(), node.host.retired(GROUP)),
-        (vec![], Some(1))
-    );
+    assert_eq!(node.host.stored(), []);
     let error = node.host.start(GROUP, 1, List::default(), &[]).await.err();
     assert!(matches!(error, Some(StorageError::Retired { .. })));
     assert!(node.start(2, &[]).await.machine().0.is_empty());

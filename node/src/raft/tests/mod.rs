@@ -1,4 +1,0 @@
-mod cluster;
-mod replication;
-mod restart;
-mod suite;
