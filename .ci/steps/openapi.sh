@@ -3,7 +3,7 @@
 set -euo pipefail
 
 tools=$PWD/target/ci/schemathesis
-[[ -x $tools/bin/schemathesis ]] || { python3 -m venv "$tools" && "$tools/bin/pip" install --quiet 'schemathesis~=4.32'; }
+[[ -x $tools/bin/schemathesis ]] || { python3 -m venv "$tools" && "$tools/bin/pip" install --quiet --no-compile 'schemathesis~=4.32'; }
 [[ ${1-} != --install ]] || exit 0
 source "$(dirname "$0")/../serve.sh"
 curl --fail --silent --output /dev/null --request PUT "$http/v1/collections/drivers/objects/ada" \

@@ -4,7 +4,7 @@ set -euo pipefail
 tools=$PWD/target/ci/redis
 tests=cli/tests/redis
 [ -x "$tools/bin/valkey-server" ] || micromamba create -qy -p "$tools" -c conda-forge valkey-server=9.1
-[ -d "$tools/python" ] || python3 -m pip install -q --target "$tools/python" redis ruff
+[ -d "$tools/python" ] || python3 -m pip install -q --no-compile --target "$tools/python" redis ruff
 [ -d "$tools/node_modules" ] || npm install --silent --prefix "$tools" ioredis
 [[ ${1-} != --install ]] || exit 0
 export PATH=$tools/bin:$tools/python/bin:$PATH PYTHONPATH=$tools/python NODE_PATH=$tools/node_modules
