@@ -134,28 +134,30 @@ impl Core {
         self.progress.clone().read_owned().await
     }
 
-    /// The machine as it is now. Most of its pages are made only as they are taken, which blocks.
-    pub async fn save(&self) -> (Progress, impl Iterator<Item = Vec<u8>> + Send + use<>) {
+    pub async fn save(&self) -> (Progress, Vec<Vec<u8>>) {
         let progress = self.hold_still().await;
-        let (machine, changes) = (self.machine.clone(), self.progress.clone());
+        let machine = self.machine.clone();
         let begun = blocking(move || (Progress::clone(&progress), machine.save()));
-        let (progress, Saving { pages, later }) = begun.await;
-        let later = later.into_iter().flat_map(move |slice| {
-            let _still = changes.blocking_read();
-            slice(&())
-        });
-        (progress, pages.into_iter().chain(later))
+        let (progress, Saving { mut pages, later }) = begun.await;
+        for slice in later {
+            let still = self.hold_still().await;
+            let saved = blocking(move || {
+                let _still = still;
+                slice(&())
+            });
+            pages.extend(saved.await);
+        }
+        (progress, pages)
     }
 
     /// Writes and publishes a checkpoint of the machine as it is now.
     pub async fn checkpoint(self: &Arc<Self>) -> io::Result<()> {
         let (progress, pages) = self.save().await;
-        let shelf = self.checkpoints.shelf().clone();
-        let written = blocking(move || shelf.write(progress, pages)).await;
-        // It may have stopped in the middle of an entry, before one of the slices.
         if self.has_ended() {
             return Err(io::Error::other("the replica has stopped"));
         }
+        let shelf = self.checkpoints.shelf().clone();
+        let written = blocking(move || shelf.write(progress, pages)).await;
         self.publish(Arc::new(written.map_err(io::Error::other)?))
             .await
     }

@@ -148,7 +148,7 @@ impl<M: Machine> Group<M> {
     pub async fn digest(&self) -> (u64, u64) {
         let (progress, pages) = self.member.core.save().await;
         let index = progress.meta.last_log_id.map_or(0, |id| id.index);
-        (index, blocking(move || Digest::of(pages).checksum).await)
+        (index, blocking(move || Digest::of(&pages).checksum).await)
     }
 
     /// Starts sending the log to a replica that does not vote yet.

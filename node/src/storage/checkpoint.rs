@@ -31,9 +31,9 @@ pub struct Digest {
 }
 
 impl Digest {
-    pub fn of(pages: impl IntoIterator<Item: AsRef<[u8]>>) -> Digest {
+    pub fn of(pages: &[Vec<u8>]) -> Digest {
         let mut digest = Digest::default();
-        pages.into_iter().for_each(|page| digest.add(page.as_ref()));
+        pages.iter().for_each(|page| digest.add(page));
         digest
     }
 
@@ -174,22 +174,22 @@ impl Shelf {
     pub fn write(
         &self,
         progress: Progress,
-        pages: impl IntoIterator<Item = Vec<u8>>,
+        pages: Vec<Vec<u8>>,
     ) -> Result<Checkpoint, StorageError> {
         let _timer = METRICS.checkpoint_seconds.start_timer();
-        self.try_write(progress, &mut pages.into_iter())
+        self.try_write(progress, pages)
             .inspect_err(|_| METRICS.checkpoint_failures.inc())
     }
 
     fn try_write(
         &self,
         progress: Progress,
-        pages: &mut dyn Iterator<Item = Vec<u8>>,
+        pages: Vec<Vec<u8>>,
     ) -> Result<Checkpoint, StorageError> {
         let scratch = self.dir.scratch();
-        let mut digest = Digest::default();
+        let digest = Digest::of(&pages);
         let work = TempDir::new_in(&scratch).at(&scratch)?;
-        pages::write(work.path(), pages.inspect(|page| digest.add(page))).at(work.path())?;
+        pages::write(work.path(), pages).at(work.path())?;
 
         let path = TempDir::new_in(&scratch).at(&scratch)?.keep();
         let place = Place { path, kept: false };

@@ -29,7 +29,7 @@ fn with_db(path: &Path, work: impl FnOnce(sled::Db) -> io::Result<()>) -> io::Re
     outcome
 }
 
-pub fn write(path: &Path, pages: impl Iterator<Item = Vec<u8>>) -> io::Result<()> {
+pub fn write(path: &Path, pages: Vec<Vec<u8>>) -> io::Result<()> {
     with_db(path, |db| {
         for (number, page) in (0u64..).zip(pages) {
             db.insert(number.to_be_bytes(), page)?;
