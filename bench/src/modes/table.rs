@@ -1,4 +1,4 @@
-//! The headline table: every workload on the fleet, against nearby and its peers, one at a time.
+//! The headline table: every workload on the fleet, against nearby and its peers.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::{
     load::{Measure, Shape, Until},
     operation::Operation,
     report::{NONE, Table, figure, millis, times, verdict},
-    server::{Cpu, LOAD_SHAPE, Server, System},
+    server::{LOAD_SHAPE, Server, System},
 };
 
 /// In the order that they run, which has the reads before any object moves.
@@ -30,6 +30,9 @@ const WORKLOADS: [Workload; 10] = [
     Workload(Operation::Move, Shape(4, 256), Some([4.0, 1.5])),
     Workload(Operation::Move, Shape(4, 4096), None),
 ];
+
+/// The servers take this many turns at a workload, so that a change in the machine's speed meets all.
+const TURNS: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,8 +70,9 @@ struct Workload(Operation, Shape, Option<[f64; 2]>);
 
 struct Column {
     target: Target,
-    /// By workload.
-    cells: Vec<Option<(Measure, Cpu)>>,
+    server: Server,
+    /// By workload, with the server's seconds of CPU.
+    cells: Vec<Option<(Measure, f64)>>,
     bytes_per_object: Option<f64>,
 }
 
@@ -88,8 +92,16 @@ pub async fn run(args: Args) -> Result<()> {
     let data = Dataset::fleet(args.subject.objects);
     let mut columns = Vec::new();
     for target in targets {
-        let column = measure(target, &workloads, &data, &args).await;
+        let column = Column::load(target, &data, &args).await;
         columns.push(column.with_context(|| target.name())?);
+    }
+    for &workload in &workloads[1..] {
+        let measured = measure(workload, &mut columns, &data, args.seconds).await;
+        measured.with_context(|| workload.name())?;
+    }
+    for Column { target, server, .. } in &columns {
+        let checked = check::writes(server, target.interface(), &data).await;
+        checked.with_context(|| target.name())?;
     }
 
     println!(
@@ -123,46 +135,43 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Adds a cell to each column.
 async fn measure(
-    target: Target,
-    workloads: &[Workload],
+    workload: Workload,
+    columns: &mut [Column],
     data: &Dataset,
-    args: &Args,
-) -> Result<Column> {
-    let (system, interface) = (target.system(), target.interface());
-    let mut server = Server::start(system, &args.subject.setup).await?;
-    let mut cells = vec![server.load(interface, data).await?];
-    eprintln!("{}: loaded", target.name());
-    server.await_idle().await;
-    // PostGIS keeps its data in files and shared memory, which is not comparable.
-    let bytes_per_object = (system != System::PostGis).then_some(server.bytes_per_object(data)?);
-    for workload in &workloads[1..] {
-        let Workload(operation, shape, _) = *workload;
+    length: Duration,
+) -> Result<()> {
+    let Workload(operation, shape, _) = workload;
+    let requests = operation.requests(data);
+    let mut entrants = Vec::new();
+    for column in columns {
         // Its last batch alone would take PostGIS many seconds.
-        if system == System::PostGis && shape.1 > LOAD_SHAPE.1 {
-            cells.push(None);
+        if column.target == Target::Postgis && shape.1 > LOAD_SHAPE.1 {
+            column.cells.push(None);
             continue;
         }
-        let requests = operation.requests(data);
-        let mut lanes = Lanes::open(&server, interface, &requests, shape).await?;
-        check::reads(&mut lanes, &requests, data).await?;
-        let (measure, cpu) = server
-            .measure(&mut lanes, Until::Elapsed(args.seconds))
-            .await?;
-        eprintln!(
-            "{}: {}: {}/s",
-            target.name(),
-            workload.name(),
-            figure(measure.per_s())
-        );
-        cells.push(Some((measure.flawless().context(workload.name())?, cpu)));
+        let mut lanes =
+            Lanes::open(&column.server, column.target.interface(), &requests, shape).await?;
+        let checked = check::reads(&mut lanes, &requests, data).await;
+        checked.with_context(|| column.target.name())?;
+        entrants.push((column, lanes, Vec::new(), 0.0));
     }
-    check::writes(&server, interface, data).await?;
-    Ok(Column {
-        target,
-        cells,
-        bytes_per_object,
-    })
+    for _ in 0..TURNS {
+        for (column, lanes, measures, cpu_s) in &mut entrants {
+            let turn = column.server.measure(lanes, Until::Elapsed(length / TURNS));
+            let (measure, cpu) = turn.await.with_context(|| column.target.name())?;
+            measures.push(measure);
+            *cpu_s += cpu.total_s;
+        }
+    }
+    for (column, _, measures, cpu_s) in entrants {
+        let name = column.target.name();
+        let measure = Measure::sum(&measures).flawless().context(name.clone())?;
+        eprintln!("{name}: {}: {}/s", workload.name(), figure(measure.per_s()));
+        column.cells.push(Some((measure, cpu_s)));
+    }
+    Ok(())
 }
 
 fn rates(workloads: &[Workload], columns: &[Column]) -> Table {
@@ -223,14 +232,14 @@ fn details(workloads: &[Workload], columns: &[Column]) -> Table {
     ]);
     for (at, workload) in workloads.iter().enumerate() {
         for column in columns {
-            let Some((measure, cpu)) = &column.cells[at] else {
+            let Some((measure, cpu_s)) = &column.cells[at] else {
                 continue;
             };
             table.row([
                 workload.name(),
                 column.target.name(),
-                figure(measure.succeeded() as f64 / cpu.total_s),
-                format!("{:.2}", cpu.total_s / measure.elapsed.as_secs_f64()),
+                figure(measure.succeeded() as f64 / cpu_s),
+                format!("{:.2}", cpu_s / measure.elapsed.as_secs_f64()),
                 millis(measure.latency(0.5)),
                 millis(measure.latency(0.99)),
             ]);
@@ -265,6 +274,23 @@ fn panels(workloads: &[Workload], columns: &[Column]) -> Vec<(String, Vec<Bar>)>
 }
 
 impl Column {
+    /// Starts the server, and times the first workload.
+    async fn load(target: Target, data: &Dataset, args: &Args) -> Result<Self> {
+        let mut server = Server::start(target.system(), &args.subject.setup).await?;
+        let load = server.load(target.interface(), data).await?;
+        eprintln!("{}: loaded", target.name());
+        server.await_idle().await;
+        // PostGIS keeps its data in files and shared memory, which is not comparable.
+        let bytes_per_object =
+            (target != Target::Postgis).then_some(server.bytes_per_object(data)?);
+        Ok(Self {
+            target,
+            server,
+            cells: vec![load.map(|(measure, cpu)| (measure, cpu.total_s))],
+            bytes_per_object,
+        })
+    }
+
     fn per_s(&self, workload: usize) -> Option<f64> {
         self.cells[workload]
             .as_ref()
