@@ -30,25 +30,24 @@ pub struct Index(Layout);
 
 #[derive(Clone)]
 enum Layout {
-    Few(Vec<(u32, Point)>),
-    /// Any number of objects, each at the place of its slot.
-    Unsettled(Vec<(u32, Point)>),
-    Many(Box<Tree>),
+    /// It is longer than [`FEW_MAX`] only while it is being loaded.
+    List(Vec<(u32, Point)>),
+    Tree(Box<Tree>),
 }
 
 impl Default for Layout {
     fn default() -> Layout {
-        Layout::Few(Vec::new())
+        Layout::List(Vec::new())
     }
 }
 
 impl Layout {
     fn of(mut list: Vec<(u32, Point)>) -> Layout {
         if list.len() > FEW_MAX {
-            return Layout::Many(Box::new(Tree::of(&list)));
+            return Layout::Tree(Box::new(Tree::of(&list)));
         }
         list.shrink_to_fit();
-        Layout::Few(list)
+        Layout::List(list)
     }
 }
 
@@ -98,22 +97,26 @@ thread_local! {
 }
 
 impl Index {
-    /// An index for loading. While its slots stay dense, changes are cheap and searches scan it all,
-    /// until [`settle`](Self::settle) builds the tree in one pass.
-    pub fn unsettled() -> Index {
-        Index(Layout::Unsettled(Vec::new()))
+    /// Loads an object into the next slot, of an index whose slots are dense. Changes that keep them
+    /// so stay cheap, and searches scan it all, until [`settle`](Self::settle) builds the tree in one pass.
+    pub fn append(&mut self, point: Point) {
+        let slot = self.len() as u32;
+        match &mut self.0 {
+            Layout::List(list) => list.push((slot, point)),
+            Layout::Tree(tree) => tree.insert(slot, point),
+        }
     }
 
     pub fn settle(&mut self) {
-        if let Layout::Unsettled(list) = &mut self.0 {
+        if let Layout::List(list) = &mut self.0 {
             self.0 = Layout::of(std::mem::take(list));
         }
     }
 
     pub fn len(&self) -> usize {
         match &self.0 {
-            Layout::Few(list) | Layout::Unsettled(list) => list.len(),
-            Layout::Many(tree) => tree.len(),
+            Layout::List(list) => list.len(),
+            Layout::Tree(tree) => tree.len(),
         }
     }
 
@@ -124,14 +127,14 @@ impl Index {
     /// The heap memory held.
     pub fn memory_bytes(&self) -> usize {
         match &self.0 {
-            Layout::Few(list) | Layout::Unsettled(list) => heap_bytes(list),
-            Layout::Many(tree) => size_of::<Tree>() + tree.memory_bytes(),
+            Layout::List(list) => heap_bytes(list),
+            Layout::Tree(tree) => size_of::<Tree>() + tree.memory_bytes(),
         }
     }
 
     /// Makes inserting these points quicker, if that follows soon. It changes nothing.
     pub fn warm(&self, points: impl Iterator<Item = Point>) {
-        if let Layout::Many(tree) = &self.0 {
+        if let Layout::Tree(tree) = &self.0 {
             tree.warm(points);
         }
     }
@@ -139,23 +142,19 @@ impl Index {
     /// Panics if the slot is in use.
     pub fn insert(&mut self, slot: u32, point: Point) {
         match &mut self.0 {
-            Layout::Few(list) => {
+            Layout::List(list) if list.len() > FEW_MAX && list.len() == slot as usize => {
+                self.append(point);
+            }
+            Layout::List(list) => {
                 assert!(
                     list.iter().all(|entry| entry.0 != slot),
                     "slot {slot} is in use"
                 );
                 list.reserve_exact(1);
                 list.push((slot, point));
-                if list.len() > FEW_MAX {
-                    self.rebuild();
-                }
-            }
-            Layout::Unsettled(list) if list.len() == slot as usize => list.push((slot, point)),
-            Layout::Unsettled(_) => {
                 self.settle();
-                self.insert(slot, point);
             }
-            Layout::Many(tree) => tree.insert(slot, point),
+            Layout::Tree(tree) => tree.insert(slot, point),
         }
     }
 
@@ -163,27 +162,24 @@ impl Index {
     #[inline]
     pub fn update(&mut self, slot: u32, point: Point) {
         match &mut self.0 {
-            Layout::Few(list) | Layout::Unsettled(list) => {
+            Layout::List(list) => {
                 let at = find(list, slot);
                 list[at].1 = point;
             }
-            Layout::Many(tree) => tree.update(slot, point),
+            Layout::Tree(tree) => tree.update(slot, point),
         }
     }
 
     /// Panics if the slot is vacant.
     pub fn remove(&mut self, slot: u32) {
         match &mut self.0 {
-            Layout::Few(list) => {
+            Layout::List(list) => {
                 list.swap_remove(find(list, slot));
-                list.shrink_to(2 * list.len());
+                if list.len() <= FEW_MAX {
+                    list.shrink_to(2 * list.len());
+                }
             }
-            Layout::Unsettled(list) if list.len() == slot as usize + 1 => _ = list.pop(),
-            Layout::Unsettled(_) => {
-                self.settle();
-                self.remove(slot);
-            }
-            Layout::Many(tree) => {
+            Layout::Tree(tree) => {
                 tree.remove(slot);
                 if tree.is_mostly_vacant() {
                     self.rebuild();
@@ -196,8 +192,8 @@ impl Index {
     #[inline]
     pub fn position(&self, slot: u32) -> Point {
         match &self.0 {
-            Layout::Few(list) | Layout::Unsettled(list) => list[find(list, slot)].1,
-            Layout::Many(tree) => tree.position(slot),
+            Layout::List(list) => list[find(list, slot)].1,
+            Layout::Tree(tree) => tree.position(slot),
         }
     }
 
@@ -235,13 +231,13 @@ impl Index {
         } = &mut *scratch;
         let mut ranking = Ranking::new(query, accept, tie, candidates, out);
         match &self.0 {
-            Layout::Few(list) | Layout::Unsettled(list) => {
+            Layout::List(list) => {
                 for objects in list.chunks(FEW_MAX) {
                     batch.fill(objects);
                     ranking.offer(batch, f64::INFINITY, ranking.concentric);
                 }
             }
-            Layout::Many(tree) => {
+            Layout::Tree(tree) => {
                 if !tree.sweep(&mut ranking, batch, reached) {
                     tree.best_first(&mut ranking, batch, frontier);
                 }
@@ -259,11 +255,9 @@ impl Index {
         mut visit: impl FnMut(u32, Point) -> ControlFlow<()>,
     ) {
         let _stopped = match &self.0 {
-            Layout::Few(list) | Layout::Unsettled(list) => {
-                (list.iter().filter(|entry| area.contains(entry.1, earth)))
-                    .try_for_each(|&(slot, point)| visit(slot, point))
-            }
-            Layout::Many(tree) => tree.for_each_in(area, earth, visit),
+            Layout::List(list) => (list.iter().filter(|entry| area.contains(entry.1, earth)))
+                .try_for_each(|&(slot, point)| visit(slot, point)),
+            Layout::Tree(tree) => tree.for_each_in(area, earth, visit),
         };
     }
 
@@ -277,13 +271,11 @@ impl Index {
         mut visit: impl FnMut(u32, Cell),
     ) {
         match &self.0 {
-            Layout::Few(_) | Layout::Unsettled(_) => {
-                self.for_each_in(area, earth, |slot, point| {
-                    visit(slot, grid.cell(point));
-                    ControlFlow::Continue(())
-                })
-            }
-            Layout::Many(tree) => tree.for_each_cell(area, earth, grid, visit),
+            Layout::List(_) => self.for_each_in(area, earth, |slot, point| {
+                visit(slot, grid.cell(point));
+                ControlFlow::Continue(())
+            }),
+            Layout::Tree(tree) => tree.for_each_cell(area, earth, grid, visit),
         }
     }
 }

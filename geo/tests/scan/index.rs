@@ -168,16 +168,16 @@ fn a_loaded_index_equals_a_scan_before_and_after_it_settles() {
     for_seeds(60, |awkward| {
         let (place, spread_m) = (awkward.place(), awkward.scale(0.001, 4e7));
         let slots = awkward.pick(&[20, 100, 1500]);
-        let mut pair = Pair {
-            index: Index::unsettled(),
-            ..Pair::default()
-        };
+        let mut pair = Pair::default();
         for slot in 0..slots {
             let (near, any) = (awkward.near(place, spread_m), awkward.place());
-            pair.put(slot, awkward.pick(&[near, near, near, place, any]));
+            let point = awkward.pick(&[near, near, near, place, any]);
+            pair.index.append(point);
+            pair.plain.insert(slot, point);
             pair.put(slot / 2, awkward.near(place, spread_m));
         }
-        pair.remove(slots - 1);
+        pair.put(slots, place);
+        pair.remove(slots);
         (0..3).for_each(|_| pair.check_a_search(awkward, place, spread_m));
         match awkward.rng.random_range(0..3) {
             0 => pair.index.settle(),
@@ -358,7 +358,7 @@ fn memory_follows_the_number_of_objects() {
         let (mut index, paris) = (Index::default(), lon_lat(2.35, 48.85));
         assert_eq!(index.memory_bytes(), 0);
         index.insert(0, paris);
-        assert!(size_of::<Index>() + index.memory_bytes() <= 56);
+        assert!(size_of::<Index>() + index.memory_bytes() <= 48);
         (1..50_000).for_each(|slot| {
             index.insert(
                 slot,

@@ -68,7 +68,6 @@ impl Directory {
             (number, _) if number > last => (last, self.chunks[last].len()),
             place => place,
         };
-        let full_len = (4 * self.chunks.len()).isqrt().max(CHUNK_FULL_MIN);
         let chunk = &mut self.chunks[number];
         if chunk.len() == chunk.capacity() {
             chunk.reserve_exact(chunk.len().min(CHUNK_STEP));
@@ -76,7 +75,7 @@ impl Directory {
         chunk.insert(at, entry);
         self.len += 1;
         self.lasts[number] = self.lasts[number].max(entry);
-        if chunk.len() >= full_len {
+        if chunk.len() >= CHUNK_FULL_MIN && chunk.len().pow(2) > 4 * last {
             let upper = chunk.split_off(chunk.len() / 2);
             *chunk = chunk.clone();
             self.lasts.insert(number, chunk[chunk.len() - 1]);

@@ -169,7 +169,6 @@ impl Machine for Shard {
 
     fn blank(&self) -> Self {
         Self {
-            stores: stores::Stores::unsettled(self.homes),
             activity: self.activity.clone(),
             ..Self::new(self.id, self.homes)
         }

@@ -118,10 +118,9 @@ impl Shard {
 
     fn load_record(&mut self, record: Record) {
         match record {
-            Record::Objects(name, objects) => self.stores.edit(&name, |store| {
-                store.warm(objects.iter());
-                (objects.into_owned().into_iter()).for_each(|object| store.insert(object));
-            }),
+            Record::Objects(name, objects) => {
+                (self.stores).edit(&name, |store| store.load(objects.into_owned()));
+            }
             Record::DirectoryChunk(name, chunk) => {
                 let directory = self.home.directories.entry(name).or_default();
                 directory.append(chunk.into_owned());

@@ -38,12 +38,12 @@ impl Store {
     /// The most ids that [`Store::find_each`] takes.
     pub const LOOKAHEAD: usize = 32;
 
-    pub fn new(seed: u64, index: Index) -> Self {
+    pub fn new(seed: u64) -> Self {
         Self {
             seed,
             rows: Vec::new(),
             slots: HashTable::new(),
-            index,
+            index: Index::default(),
             extras: None,
             id_heap_bytes: 0,
             pasts: Pasts::default(),
@@ -165,8 +165,21 @@ impl Store {
 
     /// The id must be new.
     pub fn insert(&mut self, object: Object) {
+        self.index.insert(self.len(), object.point);
+        self.add_row(object);
+    }
+
+    /// Adds saved objects. Searches are slow until the store has [settled](Self::settle).
+    pub fn load(&mut self, objects: Vec<Object>) {
+        self.warm(objects.iter());
+        for object in objects {
+            self.index.append(object.point);
+            self.add_row(object);
+        }
+    }
+
+    fn add_row(&mut self, object: Object) {
         let slot = self.len();
-        self.index.insert(slot, object.point);
         self.write_extras(slot, &object);
         self.id_heap_bytes += object.id.heap_bytes();
         self.rows.push(Row {

@@ -5,7 +5,6 @@ use std::{
     ops::Bound,
 };
 
-use nearby_geo::Index;
 use nearby_proto::{map::Homes, model::Id};
 
 use super::store::Store;
@@ -16,7 +15,6 @@ pub struct Stores {
     by_name: BTreeMap<Id, Store>,
     /// Each store's earliest expiry.
     expiries: BTreeSet<(u64, Id)>,
-    new_index: fn() -> Index,
 }
 
 impl Stores {
@@ -25,20 +23,10 @@ impl Stores {
             homes,
             by_name: BTreeMap::new(),
             expiries: BTreeSet::new(),
-            new_index: Index::default,
-        }
-    }
-
-    /// Stores that are quick to fill, and slow to search until they [`settle`](Self::settle).
-    pub fn unsettled(homes: Homes) -> Self {
-        Self {
-            new_index: Index::unsettled,
-            ..Self::new(homes)
         }
     }
 
     pub fn settle(&mut self) {
-        self.new_index = Index::default;
         self.by_name.values_mut().for_each(Store::settle);
     }
 
@@ -69,7 +57,7 @@ impl Stores {
     #[inline]
     pub fn edit<T>(&mut self, collection: &Id, edit: impl FnOnce(&mut Store) -> T) -> T {
         let store = (self.by_name.entry(collection.clone()))
-            .or_insert_with(|| Store::new(self.homes.seed(collection), (self.new_index)()));
+            .or_insert_with(|| Store::new(self.homes.seed(collection)));
         let expiry = |store: &Store| store.first_expiry().map(|first| first.0);
         let before = expiry(store);
         let result = edit(store);
@@ -87,7 +75,7 @@ impl Stores {
     }
 
     pub fn take(&mut self, collection: &Id) -> Store {
-        let empty = Store::new(0, Index::default());
+        let empty = Store::new(0);
         self.edit(collection, |store| std::mem::replace(store, empty))
     }
 }

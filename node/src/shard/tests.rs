@@ -36,7 +36,7 @@ fn object(random: &mut StdRng, id: Id) -> Object {
 #[test]
 fn a_store_agrees_with_a_map() {
     let mut random = StdRng::seed_from_u64(2);
-    let (mut store, mut model) = (Store::new(7, Default::default()), BTreeMap::new());
+    let (mut store, mut model) = (Store::new(7), BTreeMap::new());
     for step in 0..6000 {
         let id = Id::from(format!(
             "{:>1$}",
@@ -110,7 +110,7 @@ fn reads_equal_a_scan_or_give_up() {
     let objects: Vec<_> = (0..5000)
         .map(|n| object(&mut random, n.to_string().into()))
         .collect();
-    let mut store = Store::new(7, Default::default());
+    let mut store = Store::new(7);
     objects.iter().for_each(|o| store.insert(o.clone()));
     let mut brief_answers = 0;
     for _ in 0..80 {
