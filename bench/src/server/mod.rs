@@ -6,7 +6,7 @@ mod peers;
 mod process;
 
 use std::{
-    env, fs,
+    env,
     net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     pin::pin,
@@ -302,7 +302,7 @@ fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
 /// The blocks in use. A file that goes while this runs counts as nothing.
 fn disk_bytes(path: &Path) -> u64 {
     use std::os::unix::fs::MetadataExt;
-    let inside = fs::read_dir(path).into_iter().flatten().flatten();
-    let own = fs::metadata(path).map_or(0, |file| file.blocks() * 512);
-    own + inside.map(|entry| disk_bytes(&entry.path())).sum::<u64>()
+    let entries = walkdir::WalkDir::new(path).into_iter().flatten();
+    let files = entries.flat_map(|entry| entry.metadata());
+    files.map(|file| file.blocks() * 512).sum()
 }

@@ -1,9 +1,11 @@
 //! File operations whose effect survives a power cut.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
 
 use super::{At, StorageError};
 
@@ -48,24 +50,21 @@ pub fn list(dir: &Path) -> Result<Vec<(String, PathBuf)>, StorageError> {
 
 /// Everything under `root`: its relative path, and whether it is a directory.
 pub fn walk(root: &Path) -> Result<Vec<(PathBuf, bool)>, StorageError> {
-    let mut found = Vec::new();
-    let mut unvisited = vec![PathBuf::new()];
-    while let Some(dir) = unvisited.pop() {
-        for (name, path) in list(&root.join(&dir))? {
-            let is_dir = path.is_dir();
-            if is_dir {
-                unvisited.push(dir.join(&name));
-            }
-            found.push((dir.join(name), is_dir));
-        }
-    }
-    Ok(found)
+    let describe = |entry: walkdir::Result<walkdir::DirEntry>| {
+        let entry = entry?;
+        let name = entry.path().strip_prefix(root).expect("it is under root");
+        Ok((name.to_owned(), entry.file_type().is_dir()))
+    };
+    let entries = WalkDir::new(root).min_depth(1).into_iter();
+    entries.map(describe).collect::<io::Result<_>>().at(root)
 }
 
 /// The size of a file, or of all under a directory. What cannot be read counts as nothing.
 pub fn bytes(path: &Path) -> u64 {
-    match list(path) {
-        Ok(entries) => entries.iter().map(|(_, path)| bytes(path)).sum(),
-        Err(_) => fs::metadata(path).map_or(0, |file| file.len()),
-    }
+    let entries = WalkDir::new(path).into_iter().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_file());
+    files
+        .flat_map(|file| file.metadata())
+        .map(|file| file.len())
+        .sum()
 }

@@ -276,10 +276,12 @@ impl Cluster {
     pub fn files(&self, at: usize, prefix: &str) -> Vec<PathBuf> {
         let root = self.dirs[at].path();
         let prefix = root.join(prefix).display().to_string();
-        let mut found = files_under(root);
-        found.retain(|path| path.display().to_string().starts_with(&prefix));
-        found.sort();
-        found
+        let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter();
+        let paths = entries.flatten().map(walkdir::DirEntry::into_path);
+        let is_wanted = |path: &PathBuf| path.display().to_string().starts_with(&prefix);
+        paths
+            .filter(|path| path.is_file() && is_wanted(path))
+            .collect()
     }
 
     /// Waits until a node's log no longer has its first segments.
@@ -289,16 +291,6 @@ impl Cluster {
         })
         .await;
     }
-}
-
-fn files_under(path: &Path) -> Vec<PathBuf> {
-    if path.is_file() {
-        return vec![path.to_owned()];
-    }
-    let entries = path.read_dir().into_iter().flatten().flatten();
-    entries
-        .flat_map(|entry| files_under(&entry.path()))
-        .collect()
 }
 
 pub fn flip_a_bit(path: &Path, offset: usize) {
