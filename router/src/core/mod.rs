@@ -10,6 +10,7 @@ mod gate;
 mod get;
 mod owners;
 mod resolve;
+mod round;
 mod scan;
 mod scatter;
 mod search;

@@ -1,19 +1,16 @@
 //! Scatter-gather search.
 //!
-//! A *round* asks a set of shards for their best hits, adds the objects that were in transit
-//! between them, and merges by true distance. A search with a limit over many shards starts at the
-//! origin's shard and widens to the shards that are nearer than its last hit. Each round stands
-//! alone, so the shards already asked are asked again.
+//! Each [round](super::round) asks a set of shards for their best hits, adds the objects that were
+//! in transit between them, and merges by true distance.
 
 use std::{sync::Arc, time::Instant};
 
 use foldhash::{HashSet, HashSetExt};
-use nearby_geo::Area;
 use nearby_proto::{
     fault,
-    map::{CellMap, ShardSet},
-    model::{Asked, Cursor, Error, Explanation, Hit, Hits, Order, Search},
-    shard::{Departure, Found, Ranking, Read},
+    map::CellMap,
+    model::{Asked, Cursor, Error, Explanation, Hit, Hits, Search},
+    shard::{Departure, Found, Ranking, Read, Selection},
 };
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -21,12 +18,11 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::{
     Core,
     resolve::no_origin,
+    round::{Round, last_of_full, reach},
     scatter::{Replies, Scatter, Setback, payload},
 };
 use crate::aside::aside_if;
 
-/// Up to this many shards are asked at once: a second round would cost more than it saves.
-const SHARDS_AT_ONCE: usize = 2;
 /// A merge of more hits than this leaves the async threads, so that it stalls no small search.
 const MERGE_INLINE_MAX: usize = 10_000;
 
@@ -66,7 +62,7 @@ impl Core {
                 scatter: self.scatter(consistency, deadline).allowing_gaps(partial),
                 asked: started.map(|_| Vec::new()),
             };
-            match run.widen().await {
+            match run.find().await {
                 Ok(hits) => return Ok(run.answer(hits, started)),
                 Err(setback) => self.recover(setback, deadline).await?,
             }
@@ -85,64 +81,54 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    async fn widen(&mut self) -> Result<Vec<Hit>, Setback> {
-        let ranking = self.ranking;
-        let (area, earth) = (&ranking.selection.area, ranking.selection.earth);
-        let covered = self.map.shards_in(area, earth);
-        let mut shards = covered.clone();
-        if covered.len() > SHARDS_AT_ONCE
-            && ranking.limit.is_some()
-            && ranking.order == Order::Nearest
-        {
-            let centre = self.map.owner(ranking.from);
-            if covered.contains(&centre) {
-                shards = SmallVec::from([centre]);
-            }
-        }
+    async fn find(&mut self) -> Result<Vec<Hit>, Setback> {
+        let Selection { area, earth, .. } = &self.ranking.selection;
+        let mut round = Round::first(self.map, self.ranking, self.map.shards_in(area, *earth));
         loop {
-            let hits = self.round(&shards).await?;
-            if shards.len() == covered.len() {
+            let (hits, cut) = self.ask(&round).await?;
+            if !round.advance(&hits, cut) {
                 return Ok(hits);
             }
-            // Whatever lies beyond the last hit of a full list cannot rank.
-            let mut needed = match self.reach(&hits) {
-                Some(reach) => self.map.shards_in(&reach, earth),
-                None => covered.clone(),
-            };
-            needed.retain(|shard| covered.binary_search(shard).is_ok() && !shards.contains(shard));
-            if needed.is_empty() {
-                return Ok(hits);
-            }
-            shards.extend(needed);
-            shards.sort_unstable();
         }
     }
 
-    async fn round(&mut self, shards: &ShardSet) -> Result<Vec<Hit>, Setback> {
-        let (epoch, ranking) = (self.map.epoch(), self.ranking);
+    /// The merged hits, and whether a quota may have kept out one that ranks.
+    async fn ask(&mut self, round: &Round<'_>) -> Result<(Vec<Hit>, bool), Setback> {
+        let (epoch, shards) = (self.map.epoch(), round.shards());
         let questions = shards.iter().map(|&shard| {
             let search = Read::Search {
                 epoch,
-                ranking: ranking.clone(),
+                ranking: round.question(shard).clone(),
                 peers: shards.iter().copied().filter(|&p| p != shard).collect(),
             };
             (shard, search)
         });
         let mut replies = self.scatter.ask(questions, payload!(Found)).await?;
         match &mut replies[..] {
-            [(_, only)] if self.asked.is_none() => Ok(std::mem::take(&mut only.hits)),
+            [(_, only)] if shards.len() == 1 && self.asked.is_none() => {
+                Ok((std::mem::take(&mut only.hits), false))
+            }
             // Boxed, so that the future of a search of one shard stays small.
-            _ => Box::pin(self.gather(replies)).await,
+            _ => Box::pin(self.gather(round, replies)).await,
         }
     }
 
-    async fn gather(&mut self, replies: Replies<Found>) -> Result<Vec<Hit>, Setback> {
-        let ranking = self.ranking;
+    async fn gather(
+        &mut self,
+        round: &Round<'_>,
+        replies: Replies<Found>,
+    ) -> Result<(Vec<Hit>, bool), Setback> {
+        let ranking = round.ranking();
         let flows: SmallVec<_, 4> = replies.iter().map(|(s, f)| (*s, &f.flows[..])).collect();
         let in_transit = self.scatter.in_transit(&ranking.selection, &flows).await?;
         drop(flows);
         let first_asked = self.asked.as_ref().map_or(0, Vec::len);
         self.note(&replies);
+        let horizon = round.horizon(
+            replies
+                .iter()
+                .map(|(shard, found)| (*shard, &found.hits[..])),
+        );
 
         let mut hits = Vec::new();
         for (_, found) in replies {
@@ -157,18 +143,26 @@ impl Run<'_> {
                 .into_iter()
                 .filter_map(|moved| hit(ranking, moved)),
         );
-        let (is_long, ranking) = (hits.len() > MERGE_INLINE_MAX, ranking.clone());
-        let hits = aside_if(is_long, move || merge(&ranking, hits)).await;
+        let (is_long, owned) = (hits.len() > MERGE_INLINE_MAX, ranking.clone());
+        let hits = aside_if(is_long, move || merge(&owned, hits)).await;
 
         if self.asked.is_some() {
             self.note_cells(first_asked, &hits);
         }
-        Ok(hits)
+        let cut = horizon.is_some_and(|(distance_m, id)| {
+            let is_beyond = |last: &Hit| {
+                ranking
+                    .compare((last.distance_m, &last.id), (distance_m, &id))
+                    .is_gt()
+            };
+            last_of_full(ranking, &hits).is_none_or(is_beyond)
+        });
+        Ok((hits, cut))
     }
 
     /// Names each shard's cells in the area or, if that is too wide to list, within the hits' reach.
     fn note_cells(&mut self, first_asked: usize, hits: &[Hit]) {
-        let reach = self.reach(hits);
+        let reach = reach(self.ranking, hits);
         let selection = &self.ranking.selection;
         for asked in self.asked.iter_mut().flatten().skip(first_asked) {
             let cells_in = |area| self.map.cells_in(area, selection.earth, asked.shard);
@@ -178,13 +172,6 @@ impl Run<'_> {
             }
             asked.cells = cells;
         }
-    }
-
-    /// The circle that holds a full list of nearest hits.
-    fn reach(&self, hits: &[Hit]) -> Option<Area> {
-        let last = last_of_full(self.ranking, hits)?;
-        let circle = Area::circle(self.ranking.from, last.distance_m).ok();
-        circle.filter(|_| self.ranking.order == Order::Nearest)
     }
 
     fn note(&mut self, replies: &Replies<Found>) {
@@ -220,10 +207,6 @@ impl Run<'_> {
             explanation,
         }
     }
-}
-
-fn last_of_full<'a>(ranking: &Ranking, hits: &'a [Hit]) -> Option<&'a Hit> {
-    hits.get(ranking.limit? as usize - 1)
 }
 
 fn hit(ranking: &Ranking, moved: Departure) -> Option<Hit> {
