@@ -53,7 +53,7 @@ impl Stores {
         self.expiries.first()
     }
 
-    /// The only way to change a store. One that is missing is made, and one left empty is dropped.
+    /// The only way to change a store's objects. One that is missing is made, and one left empty is dropped.
     #[inline]
     pub fn edit<T>(&mut self, collection: &Id, edit: impl FnOnce(&mut Store) -> T) -> T {
         let store = (self.by_name.entry(collection.clone()))

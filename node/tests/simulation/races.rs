@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use nearby_geo::Point;
+use nearby_geo::{Earth, Point};
 use nearby_proto::{
     map::{CellMap, ShardId},
     model::*,
@@ -210,6 +210,38 @@ fn a_search_that_meets_both_owners_lists_it_once_and_fills_its_limit() {
     let ids: Vec<Id> = found.take().unwrap().into_iter().map(|hit| hit.0).collect();
     assert_eq!(ids, ["cab".into(), "van".into()]);
     assert_eq!(counted.take(), Some(2));
+}
+
+#[test]
+fn a_last_hit_that_moves_out_of_reach_between_rounds_is_still_found() {
+    let mut scene = Scene::new();
+    let (router, from) = (scene.world.routers[0].clone(), scene.spot(scene.old, 0));
+    let by_distance = |a: &Point, b: &Point| {
+        let [a, b] = [a, b].map(|&to| Earth::Sphere.distance_m(from, to));
+        a.total_cmp(&b)
+    };
+    let mut spots = Vec::from_iter((0..200).map(|number| scene.spot(scene.old, number)));
+    spots.sort_by(by_distance);
+    let (far, farther) = (spots[150], spots[199]);
+    scene.outcome(put(far)).unwrap();
+    let search = Search {
+        query: Query {
+            from: Some(Origin::Point(from)),
+            ..Query::all("fleet")
+        },
+        limit: Some(1),
+        explain: true,
+        ..Search::default()
+    };
+    let found = (scene.world).spawn(async move { router.search(search, never()).await.unwrap() });
+    let first_round = scene.world.wire().flights.remove(0);
+    scene.world.deliver(first_round);
+    scene.write(put(farther));
+    scene.world.run_only(|_, request| request.is_change());
+    scene.world.run();
+    let found = found.take().unwrap();
+    assert_eq!(found.hits[0].point, farther);
+    assert_eq!(found.explanation.unwrap().asked.last().unwrap().round, 3);
 }
 
 #[test]

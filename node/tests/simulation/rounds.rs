@@ -42,13 +42,21 @@ fn every_way_of_widening_equals_a_scan() {
         for _ in 0..60 {
             let near_a_crowd = random.random();
             let from = point(&mut random, near_a_crowd);
-            let radius_m = [3e6, 9e6, 21e6][random.random_range(0..3)];
+            let radius_m = [3e6, 9e6, 21e6, f64::MAX][random.random_range(0..4)];
+            let earth = match random.random_bool(0.1) {
+                true => Earth::Wgs84,
+                false => Earth::Sphere,
+            };
             let limit = [40, 100, 400, OBJECTS][random.random_range(0..4)];
             let farthest = random.random_bool(0.2);
             let search = Search {
                 query: Query {
                     from: Some(Origin::Point(from)),
-                    region: Region::Radius { radius_m },
+                    region: match radius_m {
+                        f64::MAX => Region::Everywhere,
+                        _ => Region::Radius { radius_m },
+                    },
+                    earth,
                     ..Query::all("all")
                 },
                 order: [Order::Nearest, Order::Farthest][usize::from(farthest)],
@@ -56,22 +64,32 @@ fn every_way_of_widening_equals_a_scan() {
                 explain: true,
                 ..Search::default()
             };
-            let router = world.routers[0].clone();
-            let answer = world.finish(async move { router.search(search, never()).await.unwrap() });
+            let mut page = |after| {
+                let (router, search) = (
+                    world.routers[0].clone(),
+                    Search {
+                        after,
+                        ..search.clone()
+                    },
+                );
+                world.finish(async move { router.search(search, never()).await.unwrap() })
+            };
+            let answer = page(None);
+            let second = answer.next.map(|next| page(Some(next)).hits);
 
-            let measure =
-                |(id, at): &(Id, Point)| (Earth::Sphere.distance_m(from, *at), id.clone());
+            let measure = |(id, at): &(Id, Point)| (earth.distance_m(from, *at), id.clone());
             let mut scan = Vec::from_iter(objects.iter().map(measure).filter(|o| o.0 <= radius_m));
             let sign = if farthest { -1.0 } else { 1.0 };
             scan.sort_by(|a, b| f64::total_cmp(&(sign * a.0), &(sign * b.0)).then(a.1.cmp(&b.1)));
-            scan.truncate(limit);
-            let found = answer.hits.into_iter().map(|hit| (hit.distance_m, hit.id));
-            assert_eq!(Vec::from_iter(found), scan, "seed {seed}");
+            scan.truncate(2 * limit);
+            let found = answer.hits.into_iter().chain(second.into_iter().flatten());
+            let found = Vec::from_iter(found.map(|hit| (hit.distance_m, hit.id)));
+            assert_eq!(found, scan, "seed {seed}");
 
             let asked = answer.explanation.unwrap().asked;
             rounds_seen.insert(asked.last().unwrap().round);
             let sent: u64 = asked.iter().map(|asked| asked.hits).sum();
-            some_quota_sufficed |= farthest && (limit, scan.len()) == (100, 100) && sent <= 400;
+            some_quota_sufficed |= farthest && (limit, scan.len()) == (100, 200) && sent <= 400;
         }
     }
     assert_eq!(rounds_seen, [1, 2, 3].into());

@@ -44,9 +44,6 @@ pub enum Read {
     /// Asks a home who owns these objects.
     Locate(Vec<Key>),
     Get(Vec<Key>),
-    /// A get that no home has directed. It finds nothing in a collection that is frozen, since the
-    /// home may have cleared it already. A miss therefore proves nothing, even on the only shard.
-    Peek(Vec<Key>),
     /// Asks a home for its entries from a fingerprint on: `limit`, and those that tie with the last.
     Directory {
         collection: Id,
@@ -75,6 +72,9 @@ pub enum Read {
     /// Looks through some objects for those that the shard's map puts elsewhere.
     Misplaced(Option<Spot>),
     Load,
+    /// A get that no home has directed. It finds nothing in a collection that is frozen, since the
+    /// home may have cleared it already. A miss therefore proves nothing, even on the only shard.
+    Peek(Vec<Key>),
 }
 
 /// A query with its origin and times resolved.

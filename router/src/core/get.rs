@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use super::{
     Core,
     dispatch::{Errand, Route},
-    scatter::{ByShard, Setback, unexpected_reply},
+    scatter::{ByShard, Setback, halfway_to, unexpected_reply},
     write::refused,
 };
 
@@ -124,7 +124,8 @@ impl<'a> Lookup<'a> {
                 None => unknown.push(index),
             }
         }
-        let peeks = self.send(remembered, Read::Peek);
+        // A wrong guess at a silent shard must leave time to ask the home.
+        let peeks = self.send(remembered, Read::Peek, halfway_to(self.deadline));
         self.find_through_homes(unknown).await;
         let mut missed = Vec::new();
         for (shard, indexes, call) in peeks {
@@ -258,7 +259,7 @@ impl<'a> Lookup<'a> {
         by_shard: ByShard<usize>,
         question: fn(Vec<Key>) -> Read,
     ) -> SmallVec<(Vec<usize>, Reply), 1> {
-        let calls = self.send(by_shard, question);
+        let calls = self.send(by_shard, question, self.deadline);
         let mut replies = SmallVec::with_capacity(calls.len());
         for (shard, indexes, call) in calls {
             match call.await {
@@ -269,11 +270,16 @@ impl<'a> Lookup<'a> {
         replies
     }
 
-    fn send(&self, by_shard: ByShard<usize>, question: fn(Vec<Key>) -> Read) -> Calls {
+    fn send(
+        &self,
+        by_shard: ByShard<usize>,
+        question: fn(Vec<Key>) -> Read,
+        deadline: Instant,
+    ) -> Calls {
         let call = |(shard, indexes): (ShardId, Vec<usize>)| {
             let keys = indexes.iter().map(|&index| self.keys[index].clone());
             let request = Request::Read(self.consistency, question(keys.collect()));
-            let call = self.core.shards.call(shard, request, self.deadline);
+            let call = self.core.shards.call(shard, request, deadline);
             (shard, indexes, call)
         };
         by_shard.into_iter().map(call).collect()

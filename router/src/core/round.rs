@@ -80,10 +80,13 @@ impl<'a> Round<'a> {
     /// Becomes the next round, or returns false if this one's hits are the answer. `cut` says that
     /// they go past the [horizon](Self::horizon).
     pub fn advance(&mut self, hits: &[Hit], cut: bool) -> bool {
-        // Objects that were within reach have moved away.
-        let fell_short = self.narrowed.is_some() && last_of_full(self.whole, hits).is_none();
+        self.rationed = None;
+        if self.narrowed.take().is_some() && last_of_full(self.whole, hits).is_none() {
+            // Objects have moved out of reach, so the same shards must look farther.
+            return true;
+        }
         let asked = self.shards.len();
-        if asked == self.covered.len() && !cut && !fell_short {
+        if asked == self.covered.len() && !cut {
             return false;
         }
         let reach = reach(self.whole, hits);
@@ -92,15 +95,17 @@ impl<'a> Round<'a> {
             None => self.covered.clone(),
         };
         needed.retain(|shard| self.covered.contains(shard) && !self.shards.contains(shard));
-        if needed.is_empty() && !cut && !fell_short {
+        if needed.is_empty() && !cut {
             return false;
         }
         self.shards.extend(needed);
         self.shards.sort_unstable();
-        self.narrowed = reach.and_then(|reach| narrowed(self.whole, reach));
-        self.rationed = None;
-        // Only once, so that every later round adds a shard or is the last but one.
-        if asked == 1 {
+        // Each of these holds once at most. Any other round adds a shard or is the last.
+        let left_centre = asked == 1;
+        if left_centre || cut {
+            self.narrowed = reach.and_then(|reach| narrowed(self.whole, reach));
+        }
+        if left_centre {
             self.ration();
         }
         true

@@ -139,10 +139,10 @@ impl Scatter<'_> {
         &self,
         questions: impl IntoIterator<Item = (ShardId, Read)>,
     ) -> SmallVec<(ShardId, Call), 2> {
-        let mut deadline = self.deadline;
-        if self.partial {
-            deadline -= deadline.saturating_duration_since(Instant::now()) / 2;
-        }
+        let deadline = match self.partial {
+            true => halfway_to(self.deadline),
+            false => self.deadline,
+        };
         let call = |(shard, read)| {
             let request = Request::Read(self.consistency, read);
             super::gate::note_shard_call();
@@ -173,6 +173,10 @@ impl Scatter<'_> {
         }
         Setback::Again
     }
+}
+
+pub(super) fn halfway_to(deadline: Instant) -> Instant {
+    deadline - deadline.saturating_duration_since(Instant::now()) / 2
 }
 
 pub(super) fn unexpected_reply() -> Error {

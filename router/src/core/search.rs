@@ -147,7 +147,7 @@ impl Run<'_> {
         let hits = aside_if(is_long, move || merge(&owned, hits)).await;
 
         if self.asked.is_some() {
-            self.note_cells(first_asked, &hits);
+            self.note_cells(ranking, first_asked, &hits);
         }
         let cut = horizon.is_some_and(|(distance_m, id)| {
             let is_beyond = |last: &Hit| {
@@ -161,9 +161,9 @@ impl Run<'_> {
     }
 
     /// Names each shard's cells in the area or, if that is too wide to list, within the hits' reach.
-    fn note_cells(&mut self, first_asked: usize, hits: &[Hit]) {
-        let reach = reach(self.ranking, hits);
-        let selection = &self.ranking.selection;
+    fn note_cells(&mut self, ranking: &Ranking, first_asked: usize, hits: &[Hit]) {
+        let reach = reach(ranking, hits);
+        let selection = &ranking.selection;
         for asked in self.asked.iter_mut().flatten().skip(first_asked) {
             let cells_in = |area| self.map.cells_in(area, selection.earth, asked.shard);
             let mut cells = cells_in(&selection.area);
